@@ -12,12 +12,12 @@ _HOOKS = {
 }
 # These parse their own arguments.
 _TOOLS = {
-    "validate": ("agent.validate", "check the settings, the app and Consul, and change nothing"),
+    "validate": ("agent.tools.validate", "check the settings, the app and Consul, and change nothing"),
     "traffic": (
-        "agent.traffic.command",
+        "agent.tools.traffic.command",
         "keep traffic on a service while you redeploy it, and name each failure",
     ),
-    "demo": ("agent.traffic.demo", "redeploy a sample app without the agent and with it, and compare"),
+    "demo": ("agent.tools.traffic.demo", "redeploy a sample app without the agent and with it, and compare"),
 }
 
 
@@ -31,7 +31,7 @@ def main() -> int:
 def _dispatch(arguments: list[str]) -> int:
     command = arguments[0] if arguments else None
     if command in _HOOKS and len(arguments) == 1:  # argparse would double a hook's start-up time
-        from agent.admin import hooks
+        from agent.control import hooks
 
         return hooks.run(command)
     if command in _TOOLS:
@@ -67,17 +67,17 @@ def _parse_and_run(arguments: list[str]) -> int:
         commands.choices["run"].error("-- must be followed by the app's command")
     if options.command == "run":
         return _run(options.env_file, app_command)
-    from agent.admin import hooks
+    from agent.control import hooks
 
     return hooks.run(options.command, options.env_file, getattr(options, "json", False))
 
 
 def _run(env_file: str | None, app_command: list[str]) -> int:
-    from agent import signals
+    from agent.base import signals
 
     signals.hold()
     _fill_standard_descriptors()
-    from agent.settings import SettingsError, load_settings
+    from agent.config.settings import SettingsError, load_settings
 
     try:
         settings = load_settings(env_file)

@@ -11,21 +11,22 @@ from typing import Any, NoReturn
 
 import uvloop
 
-from agent import __version__, logs, signals
-from agent.admin.control import Control, ControlError
+from agent import __version__
 from agent.admin.metrics import Metrics
 from agent.admin.push import push_report
 from agent.admin.report_file import write_report
 from agent.admin.server import AdminServer
-from agent.discovery import create_discovery
+from agent.base import logs, signals
+from agent.config.settings import MAIN_PORT, Address, Settings
+from agent.consul import create_discovery
+from agent.control.directory import Control, ControlError
 from agent.lifecycle.machine import Caller, Lifecycle
 from agent.lifecycle.report import Report
 from agent.lifecycle.start_gate import StartGate
 from agent.protocols.tracker import PROTOCOLS
 from agent.relay import descriptors
 from agent.relay.listener import bind
-from agent.relay.relay import Relay
-from agent.settings import MAIN_PORT, Address, Settings
+from agent.relay.server import Relay
 from agent.workload.health import HealthMonitor
 from agent.workload.process import AppProcess
 

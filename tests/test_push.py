@@ -8,7 +8,7 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from agent.admin.push import push_report
-from agent.settings import load_settings
+from agent.config.settings import load_settings
 from tests.support.net import free_port
 from tests.support.prometheus import Pushgateway
 

@@ -10,9 +10,9 @@ import pytest
 from hypothesis import HealthCheck, given, strategies
 from hypothesis import settings as hypothesis_settings
 
-from agent.discovery.endpoint import VARIABLES as CONSUL_VARIABLES
-from agent.setting_names import PORT_FIELDS
-from agent.settings import VARIABLE_NAMES, Address, Port, SettingsError, Variables, load_settings
+from agent.config.consul_variables import VARIABLES as CONSUL_VARIABLES
+from agent.config.names import PORT_FIELDS
+from agent.config.settings import VARIABLE_NAMES, Address, Port, SettingsError, Variables, load_settings
 from tests.support.agent import COMMAND, clean_environment
 
 ROOT = Path(__file__).parent.parent

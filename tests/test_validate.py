@@ -4,7 +4,7 @@ import types
 
 import pytest
 
-from agent.validate import main
+from agent.tools.validate import main
 from tests.support.agent import clean_environment
 from tests.support.consul import Consul
 from tests.support.net import free_port

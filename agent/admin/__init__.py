@@ -1,1 +1,1 @@
-"""What operators and platforms talk to: HTTP routes, local control and metrics."""
+"""What operators and platforms read: HTTP routes, metrics and the report."""

@@ -10,12 +10,12 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from agent import __version__
-from agent.discovery import ManagedDiscovery
+from agent.base.logs import BackgroundHandler
+from agent.consul import ManagedDiscovery
 from agent.lifecycle.machine import Lifecycle, Phase
 from agent.lifecycle.report import OUTCOMES
-from agent.logs import BackgroundHandler
 from agent.protocols.tracker import PROTOCOLS
-from agent.relay.relay import Relay
+from agent.relay.server import Relay
 
 _REQUEST_PROTOCOLS = ("http1", "http2")
 

@@ -18,10 +18,10 @@ from urllib.parse import urlsplit
 
 from prometheus_client import CollectorRegistry, Gauge, generate_latest
 
-from agent.basic_auth import basic_authorization
+from agent.base.basic_auth import basic_authorization
+from agent.base.logs import Logger
+from agent.config.settings import Settings
 from agent.lifecycle.report import OUTCOMES
-from agent.logs import Logger
-from agent.settings import Settings
 
 TIME_LIMIT = 1.0
 JOB_PATH = "/metrics/job/drain-agent"

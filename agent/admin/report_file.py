@@ -5,7 +5,7 @@ import os
 import threading
 from typing import Any
 
-from agent.logs import Logger
+from agent.base.logs import Logger
 
 log = Logger(__name__)
 

@@ -6,18 +6,6 @@ from enum import Enum, StrEnum, auto
 from typing import Protocol
 
 
-class Timer(Protocol):
-    def cancel(self) -> None: ...
-
-
-class Clock(Protocol):
-    """The part of an event loop that keeps time."""
-
-    def time(self) -> float: ...
-
-    def call_later(self, delay: float, callback: Callable[[], object], /) -> Timer: ...
-
-
 class Withdrawal(StrEnum):
     PENDING = "pending"  # worth waiting for; reported as unconfirmed if the wait runs out
     CONFIRMED = "confirmed"  # seen offered, then seen absent

@@ -5,13 +5,13 @@ from dataclasses import replace
 from enum import StrEnum
 from typing import Protocol
 
-from agent.lifecycle.alarm import Alarm
-from agent.lifecycle.interfaces import Clock, Closing, Connection, Discovery, Traffic, Withdrawal
+from agent.base.alarm import Alarm, Clock
+from agent.base.logs import Logger
+from agent.lifecycle.interfaces import Closing, Connection, Discovery, Traffic, Withdrawal
 from agent.lifecycle.report import Report, Totals
 from agent.lifecycle.shedding import Shedding
 from agent.lifecycle.start_gate import StartGate
 from agent.lifecycle.timing import Timing
-from agent.logs import Logger
 
 log = Logger(__name__)
 

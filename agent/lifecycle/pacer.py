@@ -3,8 +3,8 @@
 import math
 from collections import OrderedDict
 
-from agent.lifecycle.alarm import Alarm
-from agent.lifecycle.interfaces import Clock, Connection, Pace
+from agent.base.alarm import Alarm, Clock
+from agent.lifecycle.interfaces import Connection, Pace
 from agent.lifecycle.timing import SLOWEST_PACE, Timing, last_close_at
 
 _TICK = 0.01

@@ -3,7 +3,8 @@
 import math
 from collections import Counter
 
-from agent.lifecycle.interfaces import Clock, Connection, Timer, Traffic
+from agent.base.alarm import Clock, Timer
+from agent.lifecycle.interfaces import Connection, Traffic
 from agent.lifecycle.pacer import Pacer
 from agent.lifecycle.timing import Timing
 

@@ -2,10 +2,10 @@
 
 import re
 
-from agent.protocols.http1 import Http1
-from agent.protocols.http1_head import METHOD, REQUEST_LINE
-from agent.protocols.http2 import Http2
-from agent.protocols.http2_frames import PREFACE
+from agent.protocols.http1.head import METHOD, REQUEST_LINE
+from agent.protocols.http1.tracker import Http1
+from agent.protocols.http2.frames import PREFACE
+from agent.protocols.http2.tracker import Http2
 from agent.protocols.tracker import MAX_HEAD_BYTES, Opaque, RequestCounts, Tracker, caught_up
 
 _PROXY_V1, _PROXY_V1_MAX_BYTES = b"PROXY ", 107

@@ -6,8 +6,8 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from agent.lifecycle.interfaces import Closing, Pace
-from agent.protocols.goodbye.editor import Editor
-from agent.protocols.goodbye.http1 import UNAVAILABLE
+from agent.protocols.editor import Editor
+from agent.protocols.http1.goodbye import UNAVAILABLE
 from agent.protocols.proxy_header import proxy_header
 from agent.protocols.sniffing import Sniffer
 from agent.protocols.tracker import Opaque, Tracker

@@ -4,9 +4,9 @@ import asyncio
 from collections.abc import Callable
 from functools import partial
 
+from agent.config.settings import Address
 from agent.relay import untasked
 from agent.relay.side import Side
-from agent.settings import Address
 
 _FULL_BACKLOG_RETRIES = (0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 1.0, 2.0)
 

@@ -5,8 +5,8 @@ import contextlib
 import socket
 from collections.abc import Callable
 
+from agent.config.settings import Address
 from agent.relay import untasked
-from agent.settings import Address
 
 BACKLOG = 4096
 _BATCH = 64

@@ -4,15 +4,15 @@ import asyncio
 import errno
 from typing import TYPE_CHECKING
 
+from agent.config.settings import Port
 from agent.protocols.tracker import RequestCounts
 from agent.relay.connection import Connection
 from agent.relay.dialer import Dialer
 from agent.relay.listener import Listener
 from agent.relay.side import Side
-from agent.settings import Port
 
 if TYPE_CHECKING:
-    from agent.relay.relay import Relay
+    from agent.relay.server import Relay
 
 
 class TrafficPort:

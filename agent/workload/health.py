@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from agent.settings import Port, Settings
+from agent.config.settings import Port, Settings
 from agent.workload.probe import Inconclusive, probe_port, probe_url
 
 INTERVAL = 0.4

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from functools import cache
 from urllib.parse import quote, urlsplit
 
-from agent.basic_auth import basic_authorization
-from agent.protocols.http1_head import match_status_line
+from agent.base.basic_auth import basic_authorization
+from agent.config.settings import Address, Settings
+from agent.protocols.http1.head import match_status_line
 from agent.protocols.proxy_header import UNKNOWN_CALLER
-from agent.settings import Address, Settings
 
 PROBE_TIMEOUT = 2.0
 _BODY_BYTES = 64 * 1024

@@ -4,7 +4,7 @@ import contextlib
 import http.server
 import threading
 
-from agent.protocols.goodbye.http1 import UNAVAILABLE
+from agent.protocols.http1.goodbye import UNAVAILABLE
 from tests.support.messages import GET, OK
 from tests.support.net import accepts, free_port, wait_until
 

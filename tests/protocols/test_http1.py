@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from agent.protocols.goodbye.http1 import UNAVAILABLE
+from agent.protocols.http1.goodbye import UNAVAILABLE
 from agent.protocols.tracker import MAX_HEAD_BYTES, MAX_PIPELINE_DEPTH
 from tests.protocols.wire import SEEDS, Wire, assert_splits_agree, with_drain
 from tests.support.messages import CHUNKED, EXCHANGES, GET, OK, OK_AND_CLOSE, UPGRADE, UPGRADED

@@ -2,8 +2,8 @@
 
 import random
 
-from agent.protocols.goodbye.base import Terms
-from agent.protocols.goodbye.editor import Editor
+from agent.protocols.editor import Editor
+from agent.protocols.goodbye import Terms
 from agent.protocols.sniffing import Sniffer
 from agent.protocols.tracker import RequestCounts
 

@@ -127,7 +127,8 @@ def test_an_unwritable_report_file_does_not_stop_a_drain(kind, serve, tmp_path):
 
 def test_a_fault_in_a_tracker_costs_one_connection_its_tracking_and_no_more(start_agent, raw_app):
     inject = (
-        "import sys; from agent.protocols.websocket import WebSocket as W; W.from_app = lambda *_: 1 / 0;"
+        "import sys; from agent.protocols.websocket.tracker import WebSocket as W;"
+        "W.from_app = lambda *_: 1 / 0;"
         "from agent.cli import main; del sys.argv[1]; sys.exit(main())"
     )
     agent = start_agent(raw_app.port, prefix=[sys.executable, "-c", inject]).wait_phase("serving")

@@ -10,7 +10,7 @@ from urllib.parse import quote, urlencode
 
 import trustme
 
-from agent.address import join_host_port
+from agent.base.address import join_host_port
 from tests.support.net import fetch, free_port, wait_until
 from tests.support.process import Process
 from tests.support.programs import require

@@ -12,9 +12,9 @@ import trustme
 from grpc_health.v1 import health, health_pb2_grpc
 from websockets.asyncio.server import serve
 
-from agent.traffic.load import run_load, stop
-from agent.traffic.tally import Tally
-from agent.traffic.target import Options, Target
+from agent.tools.traffic.load import run_load, stop
+from agent.tools.traffic.tally import Tally
+from agent.tools.traffic.target import Options, Target
 from tests.support.net import until
 
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok"

@@ -6,7 +6,7 @@ import socket
 import pytest
 from grpc_health.v1 import health, health_pb2
 
-from agent.traffic.router import Router
+from agent.tools.traffic.router import Router
 from tests.support.net import free_port
 from tests.traffic.servers import (
     CHUNKED_STREAM,

@@ -13,7 +13,7 @@ from hyperframe.frame import GoAwayFrame
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from agent.traffic.events import EventCounter
+from agent.tools.traffic.events import EventCounter
 from tests.support.net import until
 from tests.traffic.servers import (
     CHUNKED_STREAM,

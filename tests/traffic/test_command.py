@@ -14,9 +14,9 @@ from pathlib import Path
 
 import pytest
 
-from agent.traffic.arguments import parse
-from agent.traffic.causes import Cause
-from agent.traffic.command import main
+from agent.tools.traffic.arguments import parse
+from agent.tools.traffic.causes import Cause
+from agent.tools.traffic.command import main
 from tests.support.agent import COMMAND
 from tests.support.net import free_port, until
 from tests.support.process import Process
@@ -100,7 +100,7 @@ def test_bad_usage_leaves_an_earlier_result_alone(tmp_path):
 
 
 def test_a_grpc_url_without_the_extra_says_what_to_install(monkeypatch, capsys):
-    monkeypatch.delitem(sys.modules, "agent.traffic.grpc_client", raising=False)
+    monkeypatch.delitem(sys.modules, "agent.tools.traffic.grpc_client", raising=False)
     monkeypatch.setitem(sys.modules, "grpc", None)
     assert main([f"grpc://127.0.0.1:{free_port()}", "--duration=1ms"]) == 2
     assert "pip install grpcio grpcio-health-checking" in capsys.readouterr().err

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from agent.traffic import demo, redeploy
+from agent.tools.traffic import demo, redeploy
 from tests.support.agent import COMMAND
 from tests.support.net import free_port, wait_until
 from tests.support.process import Process
@@ -84,7 +84,7 @@ def test_an_agent_that_cannot_start_is_reported_with_its_own_words(only_the_agen
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_a_demo_that_is_stopped_leaves_no_process(tmp_path, number):
     agent_first = (
-        "from agent.traffic import demo; real = demo.redeploy;"
+        "from agent.tools.traffic import demo; real = demo.redeploy;"
         "demo.redeploy = lambda _: real(demo.AGENT_SETTINGS); raise SystemExit(demo.main([]))"
     )
     process, scratch = start([sys.executable, "-c", agent_first], tmp_path)

@@ -5,10 +5,10 @@ import json
 
 import pytest
 
-from agent.traffic.load import run_load
-from agent.traffic.router import Router
-from agent.traffic.tally import Tally
-from agent.traffic.target import Options, Target
+from agent.tools.traffic.load import run_load
+from agent.tools.traffic.router import Router
+from agent.tools.traffic.tally import Tally
+from agent.tools.traffic.target import Options, Target
 from tests.support import app
 from tests.support.agent import COMMAND
 from tests.support.net import accepts, free_port, until

@@ -2,10 +2,10 @@ import pickle
 
 import pytest
 
-from agent.traffic.causes import Cause, Failure
-from agent.traffic.result import Counts
-from agent.traffic.tally import Tally
-from agent.traffic.target import Options, Target
+from agent.tools.traffic.causes import Cause, Failure
+from agent.tools.traffic.result import Counts
+from agent.tools.traffic.tally import Tally
+from agent.tools.traffic.target import Options, Target
 
 
 def tally_of(*urls):

@@ -1,0 +1,1 @@
+"""Small pieces that every part may use. They know no other part."""

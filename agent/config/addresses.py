@@ -1,0 +1,105 @@
+"""The addresses in the settings, and whether two of them are the same socket."""
+
+import os
+import socket
+from dataclasses import dataclass
+from ipaddress import IPv4Address, IPv6Address, ip_address
+
+from agent.base.address import ALL_INTERFACES, LOOPBACK, join_host_port, reachable_host, split_host_port
+
+MAX_SOCKET_PATH_BYTES = 107
+
+
+@dataclass(frozen=True)
+class Address:
+    host: str = ALL_INTERFACES
+    port: int = 0
+    path: str | None = None
+
+    def __str__(self) -> str:
+        return f"unix:{self.path}" if self.path else join_host_port(self.host, self.port)
+
+
+def listen_address(text: str) -> Address:
+    if text.lower().startswith("unix:"):
+        raise ValueError("only the app may be on a Unix socket")
+    name, port = split_host_port(text, ALL_INTERFACES)
+    return Address(name and host(name), port)
+
+
+def app_address(text: str) -> Address:
+    if text.lower().startswith("unix:"):
+        return Address(path=_socket_path(text[len("unix:") :].removeprefix("//")))
+    if text.startswith("/"):
+        raise ValueError("the path of a socket needs unix: before it")
+    name, port = split_host_port(text, LOOPBACK)
+    return Address(reachable_host(host(name)), port)
+
+
+def host(text: str) -> str:
+    """An IP address, or a name that can be looked up."""
+    if _as_ip(bare := text.removeprefix("[").removesuffix("]")):
+        return bare
+    labels = text.removesuffix(".").split(".")
+    # The resolver would read `8080` in `8080:80` as an IP address.
+    if labels[-1].isdigit() or not all(_is_label(label) for label in labels):
+        raise ValueError("the host is neither a name nor an IP address")
+    return text
+
+
+def collide(one: Address, other: Address) -> bool:
+    """Whether these two listeners cannot both be bound."""
+    return one.port == other.port and (_covers(one.host, other.host) or _covers(other.host, one.host))
+
+
+def leads_to(target: Address, listener: Address) -> bool:
+    """Whether connecting to `target` reaches `listener`, as far as can be told without DNS."""
+    name = reachable_host(target.host)
+    return target.port == listener.port and _covers(listener.host, name) and _is_local(name, listener.host)
+
+
+def _socket_path(path: str) -> str:
+    if not path or path.startswith("@") or not path.isprintable():
+        raise ValueError("unix: must be followed by the path of a socket file")
+    if len(os.fsencode(path)) > MAX_SOCKET_PATH_BYTES:
+        raise ValueError(f"the path of a socket may have at most {MAX_SOCKET_PATH_BYTES} bytes")
+    return path
+
+
+def _is_label(label: str) -> bool:
+    return 0 < len(label) < 64 and label.isascii() and all(c.isalnum() or c in "-_" for c in label)
+
+
+def _as_ip(name: str) -> IPv4Address | IPv6Address | None:
+    try:
+        address = ip_address(name)
+    except ValueError:
+        return None
+    return getattr(address, "ipv4_mapped", None) or address
+
+
+def _spellings(name: str) -> set[str]:
+    name = name.lower().removesuffix(".")
+    return {LOOPBACK, "::1"} if name == "localhost" else {str(_as_ip(name) or name)}
+
+
+def _covers(listen_host: str, name: str) -> bool:
+    listening, wanted = _spellings(listen_host), _spellings(name)
+    if listening & {ALL_INTERFACES, "::"}:
+        return True
+    if "0.0.0.0" in listening:
+        return any(":" not in spelling for spelling in wanted)
+    return bool(listening & wanted)
+
+
+def _is_local(name: str, listen_host: str) -> bool:
+    if _spellings(name) & {LOOPBACK, "::1", socket.gethostname().lower(), *_spellings(listen_host)}:
+        return True
+    if not (address := _as_ip(name)):
+        return False
+    try:
+        with socket.socket(socket.AF_INET if address.version == 4 else socket.AF_INET6) as probe:
+            probe.bind((str(address), 0))  # only an address of this machine can be bound
+    except OSError:
+        return False
+    return True

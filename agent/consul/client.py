@@ -1,0 +1,232 @@
+"""The one adapter over py-consul: the calls that the agent makes, timed, counted and typed."""
+
+import asyncio
+import contextlib
+import json
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from consul import Check, ConsulException, base
+from consul.callback import CB
+
+from agent.config.consul_variables import ConsulEndpoint
+from agent.consul.errors import ConsulError, Failure
+from agent.consul.transport import Transport
+
+REQUEST_TIMEOUT = 3.0
+CHECK_TTL = 10
+DEREGISTER_AFTER = "1m"  # the least that Consul allows
+# Older versions answer 500 for an id that they do not know.
+_UNKNOWN_ID = ("unknown service", "unknown check", "does not have associated ttl")
+
+
+@dataclass(frozen=True)
+class Service:
+    id: str
+    name: str
+    port: int = 0
+    address: str = ""
+    tags: tuple[str, ...] = ()
+    meta: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def check_id(self) -> str:
+        return f"service:{self.id}"
+
+    @property
+    def maintenance_check_id(self) -> str:
+        return f"_service_maintenance:{self.id}"
+
+
+@dataclass(frozen=True)
+class Registration:
+    """A service as the local Consul agent holds it. Only checks name their node."""
+
+    service: Service
+    node: str | None
+    check_status: str | None
+    maintenance_reason: str | None
+
+
+@dataclass(frozen=True)
+class Listing:
+    """The catalog's entries for one service id: on each node that has it, whether it is offered."""
+
+    index: int
+    offered_on: dict[str, bool]
+    in_maintenance: bool
+
+
+class _Api(base.Consul):  # type: ignore[misc]  # py-consul ships no types
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        super().__init__(host="unused", port=0, scheme="http", verify=True)
+        self.token: str | None = None  # py-consul has just read os.environ, which an env file never reaches
+
+    def http_connect(self, *_: object) -> Transport:
+        return self._transport
+
+
+class ConsulClient:
+    """Every call returns or raises `ConsulError` in bounded time. None retries."""
+
+    def __init__(self, endpoint: ConsulEndpoint) -> None:
+        self.requests: Counter[tuple[str, str]] = Counter()
+        self._endpoint = endpoint
+        self._transport = Transport(endpoint)
+        self._api = _Api(self._transport)
+        self._api.token = endpoint.token
+        self._token_serial = 0
+
+    async def close(self) -> None:
+        await self._transport.close()
+
+    def refresh_token(self) -> int:
+        """Take up a rotated token, and return a number that changes with it."""
+        # A file that is missing or empty is being replaced, so the last token stays.
+        with contextlib.suppress(OSError, ValueError):
+            token = self._endpoint.read_token()
+            if token and token != self._api.token:
+                self._api.token = token
+                self._token_serial += 1
+        return self._token_serial
+
+    async def registrations(self, id_parts: Iterable[str]) -> dict[str, Registration]:
+        """The local agent's services whose id contains one of `id_parts`."""
+        parts = [_quoted(part) for part in id_parts]
+        async with self._call("services"):
+            listed = await self._api.agent.services(" or ".join(f"ID contains {part}" for part in parts))
+            services = [_service_from(record) for record in listed.values()]
+        if not services:
+            return {}
+        async with self._call("checks"):
+            checks = await self._api.agent.checks(" or ".join(f"ServiceID contains {part}" for part in parts))
+            return {service.id: _registration_from(service, checks) for service in services}
+
+    async def register(self, service: Service) -> None:
+        """Its check starts out critical, so a registration that lands late draws no traffic."""
+        check = Check.ttl(f"{CHECK_TTL}s") | {
+            "CheckID": service.check_id,
+            "Name": "drain-agent readiness",
+            "DeregisterCriticalServiceAfter": DEREGISTER_AFTER,
+        }
+        async with self._call("register"):
+            # Asking to replace existing checks would also remove an operator's maintenance.
+            await self._api.agent.service.register(
+                service.name,
+                service_id=service.id,
+                address=service.address,
+                port=service.port,
+                tags=list(service.tags),
+                meta=service.meta,
+                check=check,
+            )
+
+    async def deregister(self, service_id: str) -> None:
+        await self._update("deregister", lambda: self._api.agent.service.deregister(service_id))
+
+    async def pass_check(self, service: Service) -> None:
+        await self._update("pass", lambda: self._api.agent.check.ttl_pass(service.check_id, "ready"))
+
+    async def fail_check(self, service: Service, note: str) -> None:
+        await self._update("fail", lambda: self._api.agent.check.ttl_fail(service.check_id, note))
+
+    async def set_maintenance(self, service_id: str, reason: str | None) -> None:
+        """None lifts it. Consul leaves a maintenance that is already there as it is."""
+        enable = "false" if reason is None else "true"
+        await self._update(
+            "maintenance", lambda: self._api.agent.service.maintenance(service_id, enable, reason)
+        )
+
+    async def listing(self, service: Service, index: int, wait: int) -> Listing:
+        """With an index, block for up to `wait` seconds until the service's entries change."""
+        # Consul adds up to a sixteenth to the wait.
+        async with self._call("health", wait * 17 / 16 if index else 0):
+            new_index, entries = await self._api.health.service(
+                service.name, index=index, wait=f"{wait}s", filter_expr=f"Service.ID == {_quoted(service.id)}"
+            )
+            # Not `?passing`: DNS and Envoy still send traffic to an instance with a warning.
+            offered_on = {
+                entry["Node"]["Node"].lower(): all(check["Status"] != "critical" for check in entry["Checks"])
+                for entry in entries
+                if entry["Service"]["ID"] == service.id
+            }
+            check_ids = {check["CheckID"] for entry in entries for check in entry["Checks"]}
+            return Listing(int(new_index), offered_on, service.maintenance_check_id in check_ids)
+
+    async def shows_node(self, node: str) -> bool:
+        """A token without node:read gets empty lists, not an error."""
+        async with self._call("node"):
+            _, checks = await self._api.health.node(node, filter_expr='ServiceID == ""')
+            return bool(checks)
+
+    async def shows_any_node(self) -> bool:
+        async with self._call("node"):
+            _, nodes = await self._api.catalog.nodes()
+            return bool(nodes)
+
+    async def has_leader(self) -> bool:
+        async with self._call("leader"):
+            return bool(await self._api.status.leader())
+
+    async def allows(self, resource: str, name: str, access: str) -> bool:
+        """Ask what the token may do, without doing it. This is the unversioned call of Consul's own UI."""
+        question = json.dumps([{"Resource": resource, "Segment": name, "Access": access}])
+        async with self._call("authorize"):
+            (answer,) = await self._api.http.post(
+                CB.json(), "/v1/internal/acl/authorize", data=question, headers=self._api.prepare_headers()
+            )
+            return bool(answer["Allow"])
+
+    async def _update(self, operation: str, send: Callable[[], Awaitable[object]]) -> None:
+        """An id that Consul does not know is no fault: the next read shows that it is gone."""
+        async with self._call(operation):
+            try:
+                await send()
+            except ConsulError as error:
+                unknown = error.status == 500 and any(text in str(error).lower() for text in _UNKNOWN_ID)
+                if error.status != 404 and not unknown:
+                    raise
+
+    @contextlib.asynccontextmanager
+    async def _call(self, operation: str, blocks_for: float = 0) -> AsyncIterator[None]:
+        self.refresh_token()
+        try:
+            async with asyncio.timeout(REQUEST_TIMEOUT + blocks_for):
+                yield
+        except ConsulError as refused:
+            failure, detail, status = refused.failure, str(refused), refused.status
+        except TimeoutError:
+            failure, detail, status = Failure.TIMEOUT, "no answer in time", None
+        except (ConsulException, AttributeError, LookupError, TypeError, ValueError):
+            failure, detail, status = Failure.ERROR, "the answer is not Consul's", None
+        else:
+            self.requests[operation, "ok"] += 1
+            return
+        self.requests[operation, failure.value] += 1
+        raise ConsulError(failure, f"{operation}: {detail}", status)
+
+
+def _quoted(text: str) -> str:
+    """A string in Consul's filter language, which takes Go's escapes but for an escaped quote."""
+    return json.dumps(text, ensure_ascii=False).replace("\\\\", "\\x5c").replace('\\"', "\\x22")
+
+
+def _service_from(record: dict[str, Any]) -> Service:
+    tags, meta = tuple(record.get("Tags") or ()), record.get("Meta") or {}
+    return Service(
+        record["ID"], record["Service"], record.get("Port", 0), record.get("Address", ""), tags, meta
+    )
+
+
+def _registration_from(service: Service, checks: dict[str, Any]) -> Registration:
+    # Enterprise versions put the namespace in the keys.
+    own = {check["CheckID"]: check for check in checks.values() if check["ServiceID"] == service.id}
+    return Registration(
+        service,
+        node=next((check["Node"].lower() for check in own.values()), None),
+        check_status=own.get(service.check_id, {}).get("Status"),
+        maintenance_reason=own.get(service.maintenance_check_id, {}).get("Notes"),
+    )

@@ -1,0 +1,125 @@
+"""The HTTP under py-consul.
+
+Its own transport cannot reach a Unix socket or IPv6, ignores Consul's CA variables, waits five
+minutes for an answer and leaks aiohttp's errors. This one raises only `ConsulError`.
+"""
+
+import base64
+import contextlib
+import os
+import ssl
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import aiohttp
+from consul.base import HTTPClient, Response
+from yarl import URL
+
+from agent.config.consul_variables import ConsulEndpoint
+from agent.consul.errors import ConsulError, Failure
+
+MAX_DETAIL_LENGTH = 240
+
+Callback = Callable[[Any], Any]
+Params = list[tuple[str, Any]] | None
+Headers = dict[str, str] | None
+
+
+class Transport(HTTPClient):  # type: ignore[misc]  # py-consul ships no types
+    def __init__(self, endpoint: ConsulEndpoint) -> None:
+        super().__init__()
+        self.base_uri = endpoint.base_url
+        self._endpoint = endpoint
+        scopes = {"ns": endpoint.namespace, "partition": endpoint.partition}
+        self._scope = [(name, value) for name, value in scopes.items() if value]
+        self._tls: ssl.SSLContext | None = None
+        self._tls_files_changed_at: list[int] = []
+        headers = {"User-Agent": "drain-agent"}
+        self._secrets = []
+        if endpoint.basic_auth:
+            user, _, password = endpoint.basic_auth.partition(":")
+            encoded = base64.b64encode(os.fsencode(f"{user}:{password}")).decode()
+            headers["Authorization"] = f"Basic {encoded}"
+            self._secrets = [encoded, password]
+        path = endpoint.socket_path
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.UnixConnector(path) if path else aiohttp.TCPConnector(),
+            headers=headers,
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(),  # the client above sets one for each call
+            trust_env=False,  # an app's HTTP_PROXY must not be handed the token
+        )
+
+    def get(
+        self, callback: Callback, path: str, params: Params = None, headers: Headers = None
+    ) -> Awaitable[Any]:
+        return self._request("GET", callback, path, params, None, headers)
+
+    def put(
+        self, callback: Callback, path: str, params: Params = None, data: str = "", headers: Headers = None
+    ) -> Awaitable[Any]:
+        return self._request("PUT", callback, path, params, data, headers)
+
+    def post(
+        self, callback: Callback, path: str, params: Params = None, data: str = "", headers: Headers = None
+    ) -> Awaitable[Any]:
+        return self._request("POST", callback, path, params, data, headers)
+
+    def delete(
+        self, callback: Callback, path: str, params: Params = None, data: str = "", headers: Headers = None
+    ) -> Awaitable[Any]:
+        return self._request("DELETE", callback, path, params, data, headers)
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def _request(
+        self, method: str, callback: Callback, path: str, params: Params, data: str | None, headers: Headers
+    ) -> Any:
+        token = (headers or {}).get("X-Consul-Token", "")
+        try:
+            async with self._session.request(
+                method,
+                URL(self.uri(path, [*(params or []), *self._scope]), encoded=True),
+                data=data or None,
+                headers=headers,
+                allow_redirects=False,  # the token goes nowhere else
+                ssl=self._ssl_context() if self._endpoint.tls else True,
+                server_hostname=self._endpoint.server_name if self._endpoint.tls else None,
+            ) as response:
+                body = (await response.read()).decode(errors="replace")
+        except aiohttp.ClientConnectorCertificateError as error:
+            raise ConsulError(Failure.UNREACHABLE, f"cannot connect: {error.certificate_error}") from None
+        except aiohttp.ClientConnectorError as error:
+            raise ConsulError(Failure.UNREACHABLE, f"cannot connect: {error.os_error}") from None
+        except (aiohttp.ClientError, OSError) as error:
+            detail = self._printable(f"the connection broke: {str(error) or type(error).__name__}", token)
+            raise ConsulError(Failure.ERROR, detail) from None
+        if response.status != 200:
+            detail = self._printable(f"{response.status} {body}", token)
+            raise ConsulError(_failure_of(response.status), detail, response.status)
+        return callback(Response(response.status, response.headers, body))
+
+    def _ssl_context(self) -> ssl.SSLContext:
+        """Certificates are rotated in place. While they are half written, the last good ones serve."""
+        endpoint = self._endpoint
+        paths = (endpoint.ca_file, endpoint.ca_path, endpoint.client_cert, endpoint.client_key)
+        with contextlib.suppress(OSError):
+            changed_at = [os.stat(path).st_mtime_ns for path in paths if path]
+            if self._tls is None or changed_at != self._tls_files_changed_at:
+                self._tls, self._tls_files_changed_at = endpoint.ssl_context(), changed_at
+        if self._tls is None:
+            raise ConsulError(Failure.UNREACHABLE, "the certificate files cannot be loaded")
+        return self._tls
+
+    def _printable(self, text: str, token: str) -> str:
+        """A gateway's error page may quote the request's headers."""
+        for secret in filter(None, (token, *self._secrets)):
+            text = text.replace(secret, "[hidden]")
+        return " ".join(text.split())[:MAX_DETAIL_LENGTH]
+
+
+def _failure_of(status: int) -> Failure:
+    if status in (401, 403):
+        return Failure.DENIED
+    return Failure.REJECTED if 400 <= status < 500 and status not in (408, 429) else Failure.ERROR

@@ -1,0 +1,1 @@
+"""The control directory, and the light commands that use it."""

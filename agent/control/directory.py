@@ -1,0 +1,112 @@
+"""The agent's end of the control directory: the only way to command it, guarded by file permissions."""
+
+import asyncio
+import contextlib
+import fcntl
+import math
+import os
+import shutil
+import stat
+from collections.abc import Callable
+
+from agent.config.settings import Settings
+from agent.control import files
+
+_STATE_BYTES = 32  # always the same, so that one write replaces it all
+_LONGEST_COMMAND = 64
+
+
+class ControlError(Exception):
+    pass
+
+
+class Control:
+    def __init__(self, settings: Settings, on_command: Callable[[str], None]) -> None:
+        chosen = settings.control_dir or files.nomad_directory()
+        self.path = chosen or files.private_directory(settings.admin_listen.port)
+        self._is_private = not chosen
+        self._on_command = on_command
+        self._unfinished_line = b""
+        self._draining: int | None = None
+        try:
+            self._open_directory()
+            self._state = self._create(files.STATE, 0o644)
+            timeout = self._create(files.TIMEOUT, 0o644)
+            os.write(timeout, b"%d\n" % math.ceil(settings.timeout))
+            os.close(timeout)
+            self._keep_hold_file()
+            self.show("starting", final=False)
+            self._commands = self._create(files.COMMANDS, self._writers_mode, fifo=True)
+            # The launcher writes this file and then its command, so in this order we cannot miss both.
+            self.held_by_launcher = os.stat(files.HOLD, dir_fd=self._directory).st_size > 0
+        except OSError as error:
+            raise self._unusable(error.strerror) from None
+        asyncio.get_running_loop().add_reader(self._commands, self._read_commands)
+
+    def show(self, phase: str, final: bool) -> None:
+        if phase != "drained" and self._draining is None:
+            # A new FIFO each time, so that those who wait on the old one cannot miss its end.
+            self._draining = self._create(files.DRAINING, self._writers_mode, fifo=True)
+        try:
+            os.pwrite(self._state, f"{phase} {'final' * final}".ljust(_STATE_BYTES).encode() + b"\n", 0)
+        finally:
+            if phase == "drained" and self._draining is not None:
+                os.close(self._draining)
+                self._draining = None
+
+    def close(self) -> None:
+        asyncio.get_running_loop().remove_reader(self._commands)
+        if self._is_private:
+            shutil.rmtree(self.path, ignore_errors=True)
+        for descriptor in (self._commands, self._draining, self._state, self._directory):
+            if descriptor is not None:
+                os.close(descriptor)
+
+    def _unusable(self, reason: str | None) -> ControlError:
+        return ControlError(f"cannot use the control directory {self.path}: {reason}")
+
+    def _open_directory(self) -> None:
+        # An allocation's tasks run as different users, and its own directory keeps strangers out.
+        allocation = os.environ.get("NOMAD_ALLOC_DIR")
+        shared = bool(allocation) and os.path.abspath(self.path).startswith(
+            os.path.join(allocation or "", "")
+        )
+        with contextlib.suppress(FileExistsError):
+            os.makedirs(self.path, 0o700)
+            if shared:
+                os.chmod(self.path, 0o755)
+        self._directory = os.open(self.path, os.O_DIRECTORY | (os.O_NOFOLLOW if self._is_private else 0))
+        info = os.fstat(self._directory)
+        if self._is_private and (info.st_uid != os.geteuid() or info.st_mode & 0o077):
+            raise self._unusable("it belongs to another user, or others can use it")
+        try:
+            fcntl.flock(self._directory, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise self._unusable("another agent is using it") from None
+        # Elsewhere, whoever may write to the directory may give commands.
+        writers = info.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
+        self._writers_mode = 0o666 if shared else 0o600 | writers | writers << 1
+
+    def _create(self, name: str, mode: int, fifo: bool = False) -> int:
+        """Made under another name and moved into place, so that nobody sees it missing or half made."""
+        draft, directory = f".{name}", self._directory
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(draft, dir_fd=directory)
+        if fifo:
+            os.mkfifo(draft, 0o600, dir_fd=directory)
+        flags = os.O_RDWR | os.O_NOFOLLOW | (os.O_NONBLOCK if fifo else os.O_CREAT | os.O_EXCL)
+        descriptor = os.open(draft, flags, 0o600, dir_fd=directory)
+        os.fchmod(descriptor, mode)
+        os.rename(draft, name, src_dir_fd=directory, dst_dir_fd=directory)
+        return descriptor
+
+    def _keep_hold_file(self) -> None:
+        if not os.access(files.HOLD, os.F_OK, dir_fd=self._directory):
+            os.close(self._create(files.HOLD, self._writers_mode))
+
+    def _read_commands(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            *lines, rest = (self._unfinished_line + os.read(self._commands, 4096)).split(b"\n")
+            self._unfinished_line = rest[:_LONGEST_COMMAND]
+            for line in filter(None, map(bytes.strip, lines)):
+                self._on_command(line[:_LONGEST_COMMAND].decode(errors="replace"))

@@ -1,0 +1,145 @@
+"""`drain`, `resume` and `status`. They run in hooks under tight CPU limits, so they import very little."""
+
+import errno
+import os
+import select
+import sys
+import time
+
+from agent.base.address import ALL_INTERFACES, join_host_port, reachable_host, split_host_port
+from agent.base.unquote import unquote
+from agent.control import files
+
+_PATIENCE = 3.0  # beyond the agent's own deadline
+_POLL = 0.02
+
+
+class HookError(Exception):
+    def __init__(self, message: str, status: int = 1) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+def run(command: str, env_file: str | None = None, as_json: bool = False) -> int:
+    try:
+        host, port, directory = _locate_agent(env_file)
+        if command == "status":
+            print(_status(host, port, as_json or not sys.stdout.isatty()))
+        else:
+            print(_drain(directory) if command == "drain" else _resume(directory))
+    except HookError as error:
+        print(f"drain-agent {command}: {error}", file=sys.stderr)
+        return error.status
+    return 0
+
+
+def _locate_agent(env_file: str | None) -> tuple[str, int, str]:
+    sources = [*_read_env_file(env_file).items(), *os.environ.items()]
+    variables = {name.upper(): unquote(text) for name, text in sources if unquote(text)}
+    try:
+        host, port = split_host_port(variables.get("DRAIN_ADMIN_LISTEN", "7711"), ALL_INTERFACES)
+    except ValueError as error:
+        raise HookError(
+            f"DRAIN_ADMIN_LISTEN is not valid: {error}. Example: DRAIN_ADMIN_LISTEN=7711", 2
+        ) from None
+    directory = variables.get("DRAIN_CONTROL_DIR") or files.nomad_directory() or files.private_directory(port)
+    return reachable_host(host), port, directory
+
+
+def _read_env_file(path: str | None) -> dict[str, str]:
+    if path is None:
+        return {}
+    from agent.config.env_file import UnreadableError, read_env_file
+
+    try:
+        return read_env_file(path)[0]
+    except UnreadableError as error:
+        raise HookError(str(error), 2) from None
+
+
+class _Agent:
+    """Its files are opened first: an agent that exits may take them away."""
+
+    def __init__(self, directory: str) -> None:
+        try:
+            self._commands = os.open(f"{directory}/{files.COMMANDS}", os.O_WRONLY | os.O_NONBLOCK)
+            self._draining = os.open(f"{directory}/{files.DRAINING}", os.O_RDONLY | os.O_NONBLOCK)
+            self._state = os.open(f"{directory}/{files.STATE}", os.O_RDONLY)
+            with open(f"{directory}/{files.TIMEOUT}", "rb") as timeout:
+                self.deadline = time.monotonic() + int(timeout.read()) + _PATIENCE
+        except OSError as error:
+            if error.errno in (errno.ENOENT, errno.ENXIO):
+                raise HookError(
+                    f"no agent is running in {directory}. "
+                    "Give this command the agent's DRAIN_CONTROL_DIR and DRAIN_ADMIN_LISTEN."
+                ) from None
+            raise HookError(
+                f"cannot use {directory}: {error.strerror}. Run this as the agent's user."
+            ) from None
+
+    @property
+    def state(self) -> list[bytes]:
+        return os.pread(self._state, 64, 0).split()
+
+    def send(self, line: bytes) -> bool:
+        try:
+            os.write(self._commands, line + b"\n")
+        except OSError:
+            return False
+        return True
+
+    def wait_until_drained(self) -> None:
+        try:
+            os.read(self._draining, 1)
+        except BlockingIOError:
+            if not select.select([self._draining], [], [], self.deadline - time.monotonic())[0]:
+                raise HookError("the agent did not answer by its deadline") from None
+
+
+def _drain(directory: str) -> str:
+    agent = _Agent(directory)
+    agent.send(b"drain operator")
+    agent.wait_until_drained()
+    if b"drained" not in agent.state:
+        time.sleep(_POLL)  # a dying process closes its files one by one
+        if not agent.send(b""):  # else it was resumed the moment that it was drained
+            raise HookError("the agent ended before it was drained")
+    return "drained"
+
+
+def _resume(directory: str) -> str:
+    agent = _Agent(directory)
+    if agent.state[0] in (b"starting", b"serving"):
+        return "not drained, so there is nothing to resume"
+    agent.send(b"resume operator")
+    while (state := agent.state)[0] not in (b"starting", b"serving"):
+        if b"final" in state:
+            raise HookError("the agent has been told to stop, so its drain is final")
+        if time.monotonic() > agent.deadline or not agent.send(b""):
+            raise HookError("the agent did not resume")
+        time.sleep(_POLL)
+    return "resumed"
+
+
+def _status(host: str, port: int, as_json: bool) -> str:
+    import json
+    import socket
+
+    address = join_host_port(host, port)
+    try:
+        with socket.create_connection((host, port), timeout=5) as admin, admin.makefile("rb") as answer:
+            admin.sendall(f"GET /status HTTP/1.0\r\nHost: {address}\r\n\r\n".encode())
+            status = json.loads(answer.read(1 << 20).partition(b"\r\n\r\n")[2])
+        fields = {"phase": status["phase"], **status}
+    except OSError as error:
+        raise HookError(
+            f"no agent answers on {address} (DRAIN_ADMIN_LISTEN): {error.strerror or error}"
+        ) from None
+    except (ValueError, KeyError, TypeError):
+        raise HookError(f"what answers on {address} (DRAIN_ADMIN_LISTEN) is not an agent") from None
+    if as_json:
+        return json.dumps(fields)
+    shown = {
+        name: v if isinstance(v, str) and v.isprintable() else json.dumps(v) for name, v in fields.items()
+    }
+    return "\n".join(f"{name.replace('_', ' '):<14}{text}" for name, text in shown.items() if text != "null")

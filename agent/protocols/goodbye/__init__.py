@@ -1,1 +1,0 @@
-"""Edits a connection during a drain, to tell its client to leave. Callers pass the time in."""
