@@ -8,7 +8,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest
 
-.PHONY: demo test test-nomad test-kubernetes lint fuzz bench scorecard scale soak
+.PHONY: demo test test-nomad test-docker test-kubernetes lint compat fuzz bench scorecard scale soak
 
 demo: $(VENV)/.runtime
 	@$(BIN)/drain-agent demo
@@ -18,6 +18,10 @@ test: $(VENV)/.dev
 
 test-nomad: $(VENV)/.dev
 	$(PYTEST) -m nomad -n 5 --dist worksteal tests/nomad
+
+# Deploys to the Nomad that NOMAD_ADDR names, with its Docker driver.
+test-docker: $(VENV)/.dev
+	$(PYTEST) -m docker -n 3 tests/docker
 
 # Deploys to the cluster that KUBECONFIG names; docs/kubernetes.md says which images it needs.
 test-kubernetes: $(VENV)/.dev
@@ -36,8 +40,8 @@ fuzz: $(VENV)/.fuzz
 bench scorecard scale: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.$@ $(ARGS)
 
-soak: $(VENV)/.dev
-	$(BIN)/python -m benchmarks.soak $(ARGS)
+soak compat: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.$@ $(ARGS)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.13")'

@@ -23,7 +23,10 @@ from agent.control.directory import Control, ControlError
 from agent.lifecycle.machine import Caller, Lifecycle
 from agent.lifecycle.report import Report
 from agent.lifecycle.start_gate import StartGate
-from agent.protocols.tracker import PROTOCOLS
+from agent.options.consul import consul_options
+from agent.options.relay import relay_options
+from agent.options.workload import health_options
+from agent.protocols.table import PROTOCOLS
 from agent.relay import descriptors
 from agent.relay.listener import bind
 from agent.relay.server import Relay
@@ -73,8 +76,10 @@ class Agent:
         self._app: AppProcess | None = None
         self._interrupts = 0
         budget = descriptors.Budget.within(descriptors.highest_file_limit(), len(settings.all_ports))
-        self._relay = Relay(settings, min(settings.max_connections or budget.connections, budget.connections))
-        self._discovery = create_discovery(settings)
+        self._relay = Relay(
+            relay_options(settings), min(settings.max_connections or budget.connections, budget.connections)
+        )
+        self._discovery = create_discovery(consul_options(settings))
         self._lifecycle = Lifecycle(
             self._loop,
             settings.timing,
@@ -83,7 +88,7 @@ class Agent:
             self._discovery,
             self,
         )
-        self._health = HealthMonitor(settings, self._relay.set_app_listens, self._app_checked)
+        self._health = HealthMonitor(health_options(settings), self._relay, self._app_checked)
         self._relay.observer, self._relay.on_app_doubt = self._lifecycle, self._health.check_soon
         registry = Metrics(self._lifecycle, self._relay, self._discovery, handler).registry
         self._admin = AdminServer(

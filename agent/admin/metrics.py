@@ -14,7 +14,7 @@ from agent.base.logs import BackgroundHandler
 from agent.consul import ManagedDiscovery
 from agent.lifecycle.machine import Lifecycle, Phase
 from agent.lifecycle.report import OUTCOMES
-from agent.protocols.tracker import PROTOCOLS
+from agent.protocols.table import PROTOCOLS
 from agent.relay.server import Relay
 
 _REQUEST_PROTOCOLS = ("http1", "http2")
@@ -82,7 +82,7 @@ class Metrics(Collector):
                 connections[name, tracker.protocol] += 1
                 if tracker.protocol in _REQUEST_PROTOCOLS:
                     in_flight[name, tracker.protocol] += tracker.requests_in_flight
-        requests = {key: getattr(relay.ports[key[0]].counts, key[1]) for key in in_flight}
+        requests = {key: relay.ports[key[0]].context.requests[key[1]] for key in in_flight}
         opened = _with_zeros(connections, relay.ports, PROTOCOLS)
         yield _family("connections", "Open client connections.", opened, "port", "protocol")
         yield _family("max_connections", "Where accepting pauses.", relay.max_connections)

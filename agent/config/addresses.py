@@ -2,22 +2,12 @@
 
 import os
 import socket
-from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv6Address, ip_address
 
-from agent.base.address import ALL_INTERFACES, LOOPBACK, join_host_port, reachable_host, split_host_port
+from agent.base.address import ALL_INTERFACES, LOOPBACK, reachable_host, split_host_port
+from agent.base.ports import Address
 
 MAX_SOCKET_PATH_BYTES = 107
-
-
-@dataclass(frozen=True)
-class Address:
-    host: str = ALL_INTERFACES
-    port: int = 0
-    path: str | None = None
-
-    def __str__(self) -> str:
-        return f"unix:{self.path}" if self.path else join_host_port(self.host, self.port)
 
 
 def listen_address(text: str) -> Address:

@@ -5,16 +5,15 @@ import os
 import re
 import signal
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
 
+from agent.base.ports import Address, Port
 from agent.base.unquote import unquote
 from agent.config import addresses, values
-from agent.config.addresses import Address
 from agent.config.consul_variables import ConsulEndpoint, read_endpoint
 from agent.config.env_file import UnreadableError, read_env_file
 from agent.config.names import PORT_VARIABLE, PREFIX, is_setting, unknown_variable_warnings
@@ -32,15 +31,6 @@ class SettingsError(Exception):
     def __init__(self, problems: list[str]) -> None:
         super().__init__("\n".join(problems))
         self.problems = problems
-
-
-@dataclass(frozen=True)
-class Port:
-    name: str
-    listen: Address
-    app_address: Address
-    protocol: Literal["auto", "tcp"] = "auto"
-    consul_service: str | None = None
 
 
 def _text(parse: Callable[[str], object]) -> BeforeValidator:

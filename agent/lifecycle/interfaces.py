@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 from typing import Protocol
 
+from agent.base.pace import Pace
+
 
 class Withdrawal(StrEnum):
     PENDING = "pending"  # worth waiting for; reported as unconfirmed if the wait runs out
@@ -30,12 +32,24 @@ class Discovery(Protocol):
         """How far the latest `withdraw` has come."""
 
 
-class Pace(Enum):
-    """When a connection that never leaves by itself is ended."""
+class Admission(Enum):
+    """What becomes of a new connection."""
 
-    NEVER = auto()  # telling it to leave is enough
-    SOCKET = auto()  # as soon as the pace allows
-    STREAM = auto()  # after the stream grace
+    DIRECT = auto()  # it is dialled, and a port refuses connections while the app's does
+    HOLD_IF_REFUSED = auto()  # the same, but it waits instead of being refused
+    HOLD = auto()  # it waits, undialled
+
+
+@dataclass(frozen=True, slots=True)
+class Description:
+    """One connection, for an operator who wants to know what a drain is waiting for."""
+
+    peer: str
+    protocol: str
+    method: str | None
+    path: str | None
+    age: float  # of its oldest request, or else of the connection
+    why: str
 
 
 class Connection(Protocol):

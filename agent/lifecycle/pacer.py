@@ -4,7 +4,8 @@ import math
 from collections import OrderedDict
 
 from agent.base.alarm import Alarm, Clock
-from agent.lifecycle.interfaces import Connection, Pace
+from agent.base.pace import Pace
+from agent.lifecycle.interfaces import Connection
 from agent.lifecycle.timing import SLOWEST_PACE, Timing, last_close_at
 
 _TICK = 0.01
@@ -29,7 +30,7 @@ class Pacer:
     def add(self, connection: Connection) -> None:
         self.discard(connection)
         if connection.pace is not Pace.NEVER:
-            self._queues[connection.pace][connection] = None
+            self._queues[Pace.SOCKET if connection.pace is Pace.SOCKET else Pace.STREAM][connection] = None
             self._most_queued = max(self._most_queued, self._queued)
             self._alarm.ring_by(self._clock.time())
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from agent.lifecycle.interfaces import Withdrawal
-from agent.protocols.tracker import PROTOCOLS
+from agent.protocols.table import PROTOCOLS
 
 OUTCOMES = ("graceful", "forced")
 

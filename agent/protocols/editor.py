@@ -1,20 +1,10 @@
 """One connection's goodbye, across changes of protocol."""
 
-from typing import Any
+import math
 
-from agent.protocols.goodbye import Goodbye, Handover, Output, Terms
-from agent.protocols.http1.goodbye import Http1Goodbye
-from agent.protocols.http2.goodbye import Http2Goodbye
-from agent.protocols.opaque import OpaqueGoodbye
+from agent.protocols.goodbye import Handover, Output, Terms
+from agent.protocols.table import PROTOCOLS
 from agent.protocols.tracker import Tracker
-from agent.protocols.websocket.goodbye import WebSocketGoodbye
-
-_GOODBYES: dict[str, type[Goodbye[Any]]] = {
-    "http1": Http1Goodbye,
-    "http2": Http2Goodbye,
-    "websocket": WebSocketGoodbye,
-    "tcp": OpaqueGoodbye,
-}
 
 
 class Editor:
@@ -26,7 +16,7 @@ class Editor:
         self.out = Output()
         self._terms = terms
         self._told = False
-        self._goodbye = _GOODBYES[tracker.protocol](tracker, terms, self.out)
+        self._goodbye = PROTOCOLS[tracker.protocol].goodbye(tracker, terms, self.out)
 
     @property
     def tracker(self) -> Tracker:
@@ -34,8 +24,8 @@ class Editor:
         return tracker
 
     @property
-    def has_stream(self) -> bool:
-        return self._goodbye.has_stream
+    def is_passive(self) -> bool:
+        return self._goodbye.is_passive
 
     @property
     def wake_at(self) -> float:
@@ -56,8 +46,8 @@ class Editor:
         self._goodbye.leave(now)
         self.wake(now)
 
-    def end(self, now: float) -> None:
-        self._goodbye.end(now)
+    def end(self, now: float, begun_by: float = math.inf) -> None:
+        self._goodbye.end(now, begun_by)
         self.wake(now)
 
     def stay(self, now: float) -> None:
@@ -78,7 +68,7 @@ class Editor:
         if handover is None:
             return b""
         tracker, rest = handover
-        self._goodbye = _GOODBYES[tracker.protocol](tracker, self._terms, self.out)
+        self._goodbye = PROTOCOLS[tracker.protocol].goodbye(tracker, self._terms, self.out)
         if self._told:
             self._goodbye.leave(now)
         return rest

@@ -1,6 +1,6 @@
 """What every goodbye shares.
 
-From the start of a drain, a connection's bytes pass through a goodbye before they are forwarded.
+While a connection is edited, its bytes pass through a goodbye before they are forwarded.
 It changes nothing until `leave` (stop making requests) or `end` (close what never ends by itself).
 """
 
@@ -24,6 +24,8 @@ class Terms:
 
     idle_grace: float
     close_code: int
+    reply_wait: float = 0.0  # for the app's answer to a WebSocket's last message
+    ends_streams_abruptly: bool = False
     draining: bool = False
     deadline: float = math.inf
 
@@ -41,6 +43,8 @@ class Output:
     by_reset: bool = False  # or rather a reset
     forced: bool = False  # something was cut or refused
     undelivered: int = 0
+    # The relay sets this one: when the client had, or will probably have, all that it was sent so far.
+    delivered_at: float = -math.inf
 
 
 class Goodbye(Generic[T]):
@@ -51,8 +55,8 @@ class Goodbye(Generic[T]):
         self.wake_at = math.inf
 
     @property
-    def has_stream(self) -> bool:
-        """Whether the connection may stay open until `end` is called."""
+    def is_passive(self) -> bool:
+        """Whether it holds no byte and owes no step, so that the tracker alone could take over again."""
         return False
 
     def from_client(self, data: bytes, now: float) -> Handover | None:
@@ -68,7 +72,8 @@ class Goodbye(Generic[T]):
     def leave(self, now: float) -> None:
         """Only a protocol with requests has a way to say this."""
 
-    def end(self, now: float) -> None:
+    def end(self, now: float, begun_by: float) -> None:
+        """End what never ends by itself. Streams that began after `begun_by` keep running."""
         raise NotImplementedError
 
     def stay(self) -> None:

@@ -14,10 +14,6 @@ class OpaqueGoodbye(Goodbye[Tracker]):
         super().__init__(tracker, terms, out)
         self._lull = Lull()
 
-    @property
-    def has_stream(self) -> bool:
-        return True
-
     def from_client(self, data: bytes, now: float) -> Handover | None:
         if self.out.finished:
             return None
@@ -34,7 +30,7 @@ class OpaqueGoodbye(Goodbye[Tracker]):
         successor = self.tracker.from_app(data)
         return (successor, b"") if successor else None
 
-    def end(self, now: float) -> None:
+    def end(self, now: float, begun_by: float) -> None:
         self._lull.seek(now, self.terms)
 
     def stay(self) -> None:

@@ -6,7 +6,7 @@ from agent.protocols.http1.head import METHOD, REQUEST_LINE
 from agent.protocols.http1.tracker import Http1
 from agent.protocols.http2.frames import PREFACE
 from agent.protocols.http2.tracker import Http2
-from agent.protocols.tracker import MAX_HEAD_BYTES, Opaque, RequestCounts, Tracker, caught_up
+from agent.protocols.tracker import MAX_HEAD_BYTES, Context, Opaque, Tracker, caught_up
 
 _PROXY_V1, _PROXY_V1_MAX_BYTES = b"PROXY ", 107
 _PROXY_V2, _PROXY_V2_FIXED_BYTES = b"\r\n\r\n\0\r\nQUIT\n", 16
@@ -22,28 +22,17 @@ _match_unfinished_line = re.compile(
 
 
 class Sniffer(Tracker):
-    __slots__ = (
-        "_app_bytes",
-        "_client_bytes",
-        "_counts",
-        "_health_path",
-        "_may_have_proxy_header",
-        "_recognise",
-    )
+    __slots__ = ("_app_bytes", "_client_bytes", "_context", "_may_have_proxy_header")
 
-    def __init__(
-        self, counts: RequestCounts, health_path: bytes | None = None, recognise: bool = True
-    ) -> None:
-        self._counts = counts
-        self._health_path = health_path
-        self._recognise = recognise
+    def __init__(self, context: Context) -> None:
+        self._context = context
         self._client_bytes = self._app_bytes = b""
         self._may_have_proxy_header = True
 
     def from_client(self, data: bytes) -> Tracker | None:
-        untouched = self._recognise and not self._client_bytes and not self._app_bytes
+        untouched = self._context.recognise and not self._client_bytes and not self._app_bytes
         if untouched and _match_first_line(data) and not data.startswith(_PROXY_V1):  # the usual start
-            tracker = Http1(self._counts, self._health_path)
+            tracker = Http1(self._context)
             return tracker.from_client(data) or tracker
         found = self.identify(data)
         return caught_up(*found) if found else None
@@ -51,7 +40,7 @@ class Sniffer(Tracker):
     def from_app(self, data: bytes) -> Tracker | None:
         seen = self._app_bytes = self._app_bytes + data
         may_be_http2 = _match_settings(seen + _EMPTY_SETTINGS[len(seen) :]) and len(seen) <= MAX_HEAD_BYTES
-        return None if may_be_http2 and self._recognise else Opaque()
+        return None if may_be_http2 and self._context.recognise else Opaque()
 
     def identify(self, data: bytes) -> tuple[Tracker, bytes] | None:
         """Once it is known: the right tracker, and the end of `data` that it has yet to see."""
@@ -67,6 +56,10 @@ class Sniffer(Tracker):
         return caught_up(tracker, earlier, self._app_bytes), seen[len(earlier) :]
 
     @property
+    def screens_requests(self) -> bool:
+        return self._context.health_path is not None
+
+    @property
     def carries_traffic(self) -> bool:
         return bool(self._client_bytes) and not self._may_have_proxy_header
 
@@ -75,16 +68,16 @@ class Sniffer(Tracker):
         return True
 
     def _tracker_for(self, seen: bytes, new_bytes: int) -> Tracker | None:
-        if not self._recognise:
+        if not self._context.recognise:
             return Opaque()
         if PREFACE.startswith(seen[: len(PREFACE)]):
-            return Http2(self._counts) if len(seen) >= len(PREFACE) else None
+            return Http2(self._context) if len(seen) >= len(PREFACE) else None
         if self._app_bytes:
             return Opaque()
         # Only a target can be this long. One that merely grows is not worth reading again from its start.
         if len(seen) - new_bytes < _LONG_LINE or _find_gap(seen, len(seen) - new_bytes - len(" HTTP/1.1\r")):
             if _match_first_line(seen):
-                return Http1(self._counts, self._health_path)
+                return Http1(self._context)
             if not _match_unfinished_line(seen):
                 return Opaque()
         return Opaque("head_size") if len(seen) >= MAX_HEAD_BYTES else None

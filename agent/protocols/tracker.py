@@ -4,10 +4,11 @@ A tracker sees both directions of one connection, after the bytes have been forw
 where messages begin and end. When the protocol changes it returns its successor, already up to date.
 """
 
-from dataclasses import dataclass
-from typing import ClassVar
-
-PROTOCOLS = ("http1", "http2", "websocket", "tcp")
+import math
+import sys
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import ClassVar, NamedTuple
 
 MAX_HEAD_BYTES = 128 * 1024
 MAX_PIPELINE_DEPTH = 1024
@@ -15,11 +16,30 @@ MAX_STREAMS = 10_000
 
 
 @dataclass(slots=True)
-class RequestCounts:
-    """Plain integers, because a Prometheus counter costs as much as the framing."""
+class Moment:
+    """The time of the bytes that are being tracked. The relay sets it once in each turn of the loop."""
 
-    http1: int = 0
-    http2: int = 0
+    now: float = 0.0
+
+
+@dataclass(slots=True)
+class Context:
+    """What the trackers of one port share."""
+
+    health_path: bytes | None = None
+    long_poll_paths: tuple[bytes, ...] = ()
+    recognise: bool = True
+    moment: Moment = field(default_factory=Moment)
+    # By protocol. Plain integers, because a Prometheus counter costs as much as the framing.
+    requests: defaultdict[str, int] = field(default_factory=lambda: defaultdict(int))
+
+
+class Request(NamedTuple):
+    """An unfinished request, as an operator is told of it. What the tracker cannot know is None."""
+
+    method: str | None
+    path: str | None  # without its query, which may hold secrets
+    began_at: float
 
 
 class LostTrack(Exception):
@@ -38,6 +58,32 @@ class Tracker:
 
     def from_app(self, data: bytes) -> "Tracker | None":
         return None
+
+    def skippable(self, from_client: bool) -> int:
+        """How many of one side's next bytes may pass unseen, such as the inside of a long body."""
+        return 0
+
+    def skip(self, from_client: bool, count: int) -> None:
+        """`count` bytes have passed unseen. That is never more than were `skippable`."""
+
+    @property
+    def screens_requests(self) -> bool:
+        """Whether a drain must see each request before the app does, to answer the health path itself."""
+        return False
+
+    @property
+    def may_never_end(self) -> bool:
+        """Whether the connection may stay open until its goodbye is told to `end` it."""
+        return True
+
+    @property
+    def oldest_request(self) -> Request | None:
+        return None
+
+    @property
+    def oldest_stream_began_at(self) -> float:
+        """Of the responses that a goodbye could end. Infinite if there is none."""
+        return math.inf
 
     @property
     def carries_traffic(self) -> bool:
@@ -66,6 +112,9 @@ class Opaque(Tracker):
 
     def __init__(self, limit: str | None = None) -> None:
         self.limit = limit
+
+    def skippable(self, from_client: bool) -> int:
+        return sys.maxsize
 
     @property
     def ends_by_close(self) -> bool:

@@ -5,11 +5,13 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from agent.lifecycle.interfaces import Closing, Pace
+from agent.base.pace import Pace
+from agent.lifecycle.interfaces import Closing
 from agent.protocols.editor import Editor
 from agent.protocols.http1.goodbye import UNAVAILABLE
 from agent.protocols.proxy_header import proxy_header
 from agent.protocols.sniffing import Sniffer
+from agent.protocols.table import pace_of
 from agent.protocols.tracker import Opaque, Tracker
 from agent.relay.side import Side, ignore
 
@@ -44,7 +46,7 @@ class Connection:
         self._port = port
         self.client, self._app = Side(self), Side(self)
         self.client.peer, self._app.peer = self._app, self.client
-        self.tracker: Tracker = Sniffer(port.counts, port.relay.health_path, port.recognises_protocols)
+        self.tracker: Tracker = Sniffer(port.context)
         self._editor = Editor(self.tracker, port.relay.terms) if port.relay.terms.draining else None
         self._arrived = self._forced = self._must_reset = False
         self._pace = Pace.NEVER
@@ -64,9 +66,7 @@ class Connection:
 
     @property
     def pace(self) -> Pace:
-        if self.protocol == "websocket":
-            return Pace.SOCKET
-        return Pace.STREAM if self._editor and self._editor.has_stream else Pace.NEVER
+        return pace_of(self.tracker)
 
     @property
     def closing(self) -> Closing:

@@ -5,7 +5,7 @@ import errno
 from typing import TYPE_CHECKING
 
 from agent.config.settings import Port
-from agent.protocols.tracker import RequestCounts
+from agent.protocols.tracker import Context
 from agent.relay.connection import Connection
 from agent.relay.dialer import Dialer
 from agent.relay.listener import Listener
@@ -19,8 +19,7 @@ class TrafficPort:
     def __init__(self, settings: Port, relay: "Relay") -> None:
         self.name = settings.name
         self.relay = relay
-        self.recognises_protocols = settings.protocol == "auto"
-        self.counts = RequestCounts()
+        self.context = Context(relay.health_path, recognise=settings.protocol == "auto")
         self.connections: set[Connection] = set()
         self.app_listens = False
         self.dialer = Dialer(settings.app_address, self._dial_failed)

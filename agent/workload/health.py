@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import Protocol
 
 from agent.config.settings import Port, Settings
 from agent.workload.probe import Inconclusive, probe_port, probe_url
@@ -14,15 +15,19 @@ _URL = ""  # among the ports' names
 _UNCHECKED = "it has not been checked yet"
 
 
+class TrafficPorts(Protocol):
+    def set_app_listens(self, port_name: str, listens: bool, host: str | None) -> str | None: ...
+
+
 class HealthMonitor:
     def __init__(
         self,
         settings: Settings,
-        on_port: Callable[[str, bool, str | None], str | None],
+        ports: TrafficPorts,
         on_result: Callable[[str | None, bool], None],
     ) -> None:
         self._settings = settings
-        self._on_port = on_port
+        self._ports = ports
         self._on_result = on_result
         self._checks: dict[str, Callable[[], Awaitable[str | None]]] = {
             port.name: partial(self._check_port, port) for port in settings.all_ports
@@ -58,4 +63,4 @@ class HealthMonitor:
         self._refusing[port.name] = state.listens is False
         if state.listens is None:
             return state.problem
-        return self._on_port(port.name, state.listens, state.host) or state.problem
+        return self._ports.set_app_listens(port.name, state.listens, state.host) or state.problem

@@ -5,7 +5,8 @@ import itertools
 import math
 from types import SimpleNamespace
 
-from agent.lifecycle.interfaces import Closing, Pace, Withdrawal
+from agent.base.pace import Pace
+from agent.lifecycle.interfaces import Closing, Withdrawal
 from agent.lifecycle.machine import Lifecycle
 from agent.lifecycle.start_gate import StartGate
 from agent.lifecycle.timing import Timing

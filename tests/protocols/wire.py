@@ -5,7 +5,7 @@ import random
 from agent.protocols.editor import Editor
 from agent.protocols.goodbye import Terms
 from agent.protocols.sniffing import Sniffer
-from agent.protocols.tracker import RequestCounts
+from agent.protocols.tracker import Context
 
 SEEDS = range(40)
 
@@ -30,8 +30,9 @@ def at_random(seed):
 
 class Wire:
     def __init__(self, split=whole, health_path=None):
-        self.counts = RequestCounts()
-        self.tracker = Sniffer(self.counts, health_path)
+        self.context = Context(health_path)
+        self.counts = self.context.requests
+        self.tracker = Sniffer(self.context)
         self.editor = None
         self.now = 0.0
         self.to_client = self.to_app = b""

@@ -30,10 +30,6 @@ class Http1Goodbye(Goodbye[Http1]):
         self._ends_streams = False
         self._last_event: _LastEvent | None = None
 
-    @property
-    def has_stream(self) -> bool:
-        return self.tracker.events is not None
-
     def from_client(self, data: bytes, now: float) -> Handover | None:
         http, pos = self.tracker, 0
         self._idle_until = None
@@ -74,7 +70,7 @@ class Http1Goodbye(Goodbye[Http1]):
     def leave(self, now: float) -> None:
         self._told = True
 
-    def end(self, now: float) -> None:
+    def end(self, now: float, begun_by: float) -> None:
         self._ends_streams = True
 
     def stay(self) -> None:

@@ -18,9 +18,9 @@ from agent.protocols.streams import EventBoundaries
 from agent.protocols.tracker import (
     MAX_HEAD_BYTES,
     MAX_PIPELINE_DEPTH,
+    Context,
     LostTrack,
     Opaque,
-    RequestCounts,
     Tracker,
     caught_up,
 )
@@ -39,8 +39,7 @@ class Http1(Tracker):
     """`request` and `response` are the part of a message being read, or None between messages."""
 
     __slots__ = (
-        "_counts",
-        "_health_path",
+        "_context",
         "_only_health",
         "_switching",
         "events",
@@ -50,14 +49,13 @@ class Http1(Tracker):
     )
     protocol = "http1"
 
-    def __init__(self, counts: RequestCounts, health_path: bytes | None = None) -> None:
+    def __init__(self, context: Context) -> None:
         self.request: PartialHead | Body | EarlyBytes | None = None
         self.response: PartialHead | Body | None = None
         self.methods: list[bytes] = []  # of the requests whose final response has not begun
         self.events: EventBoundaries | None = None  # while the response is a stream that may be ended
-        self._counts = counts
-        self._health_path = health_path
-        self._only_health = health_path is not None
+        self._context = context
+        self._only_health = context.health_path is not None
         self._switching = False
 
     def from_client(self, data: bytes) -> Tracker | None:
@@ -68,7 +66,7 @@ class Http1(Tracker):
                 missing = plain.end() + (int(length) if length else 0) - len(data)
                 if missing >= 0:
                     self.methods.append(method)
-                    self._counts.http1 += 1
+                    self._context.requests["http1"] += 1
                     if missing:
                         self.request = SizedBody(missing)
                     return None
@@ -150,7 +148,7 @@ class Http1(Tracker):
         fields = read_fields(head)
         self.request = framed_body(fields, line[3], is_response=False)
         self.methods.append(line[1])
-        self._counts.http1 += 1
+        self._context.requests["http1"] += 1
         self._only_health = self._only_health and self.is_health_check(head)
         self._switching = line[1] == b"CONNECT" or b"upgrade" in fields
         if self.request is None:
@@ -178,15 +176,38 @@ class Http1(Tracker):
                 body.sink = self.events.feed
         return self._stay_http1() if may_switch else None
 
+    def skippable(self, from_client: bool) -> int:
+        body = self.request if from_client else self.response
+        return body.remaining if isinstance(body, SizedBody) else 0
+
+    def skip(self, from_client: bool, count: int) -> None:
+        body = self.request if from_client else self.response
+        assert isinstance(body, SizedBody)
+        body.remaining -= count
+        if body.remaining:
+            return
+        if from_client:
+            self._end_request()
+        else:
+            self.response = None
+
     def is_health_check(self, head: bytes) -> bool:
-        if self._health_path is None or not (line := match_request_line(head)):
+        if self._context.health_path is None or not (line := match_request_line(head)):
             return False
-        return self._health_path in (line[2], line[2].partition(b"?")[0])
+        return self._context.health_path in (line[2], line[2].partition(b"?")[0])
 
     @property
     def next_request_begun(self) -> bool:
         """Whether the app has the start of a request that is not in `methods` yet."""
         return isinstance(self.request, bytearray) and len(self.request) > 0
+
+    @property
+    def screens_requests(self) -> bool:
+        return self._context.health_path is not None
+
+    @property
+    def may_never_end(self) -> bool:
+        return self.events is not None
 
     @property
     def carries_traffic(self) -> bool:
@@ -223,5 +244,5 @@ class Http1(Tracker):
             return caught_up(WebSocket(), early)
         if upgrade == b"h2c" and isinstance(request, EarlyBytes | SizedBody):
             unsent_body = request.remaining if isinstance(request, SizedBody) else 0
-            return caught_up(Http2.upgraded(self._counts, unsent_body), early)
+            return caught_up(Http2.upgraded(self._context, unsent_body), early)
         return Opaque()

@@ -59,10 +59,6 @@ class Http2Goodbye(Goodbye[Http2]):
         self._ending: set[int] = set()
         self._ended: set[int] = set()
 
-    @property
-    def has_stream(self) -> bool:
-        return self.tracker.is_grpc
-
     def from_client(self, data: bytes, now: float) -> Handover | None:
         pos = 0
         while pos < len(data):
@@ -85,7 +81,7 @@ class Http2Goodbye(Goodbye[Http2]):
         if self._stage is _Stage.SERVING:
             self._stage, self._stage_due_at = _Stage.MUST_WARN, self.terms.after(now, IDLE_MOMENT_PATIENCE)
 
-    def end(self, now: float) -> None:
+    def end(self, now: float, begun_by: float) -> None:
         self._ends_streams = True
 
     def stay(self) -> None:

@@ -22,7 +22,7 @@ from agent.protocols.http2.frames import (
     unpack_header,
 )
 from agent.protocols.streams import GrpcMessages
-from agent.protocols.tracker import MAX_HEAD_BYTES, MAX_STREAMS, Opaque, RequestCounts, Tracker
+from agent.protocols.tracker import MAX_HEAD_BYTES, MAX_STREAMS, Context, Opaque, Tracker
 
 _HEADER_BLOCK = (HEADERS, CONTINUATION)
 _match_grpc_type = re.compile(rb"application/grpc(?:$|[+;])").match
@@ -63,7 +63,7 @@ class Direction:
 
 class Http2(Tracker):
     __slots__ = (
-        "_counts",
+        "_context",
         "_first_block",
         "app",
         "client",
@@ -75,7 +75,7 @@ class Http2(Tracker):
     )
     protocol = "http2"
 
-    def __init__(self, counts: RequestCounts) -> None:
+    def __init__(self, context: Context) -> None:
         self.client = Direction(skip=len(PREFACE))
         self.app = Direction()
         self.streams: dict[int, GrpcMessages | None] = {}  # those whose response has not ended
@@ -84,12 +84,12 @@ class Http2(Tracker):
         self.settings_seen = False
         self.is_grpc = False
         self._first_block: bytes | None = b""  # None once it has been judged
-        self._counts = counts
+        self._context = context
 
     @classmethod
-    def upgraded(cls, counts: RequestCounts, unsent_body: int) -> "Http2":
+    def upgraded(cls, context: Context, unsent_body: int) -> "Http2":
         """After `Upgrade: h2c`, where the request that asked goes on as stream 1."""
-        tracker = cls(counts)
+        tracker = cls(context)
         tracker.client.remaining += unsent_body
         tracker.streams[1] = tracker._first_block = None
         tracker.highest_stream = 1
@@ -110,7 +110,7 @@ class Http2(Tracker):
                 stream &= MAX_STREAM_ID
                 if stream > self.highest_stream:
                     self.highest_stream = stream
-                    self._counts.http2 += 1
+                    self._context.requests["http2"] += 1
                     if stream <= self.goaway_last:
                         streams[stream] = None
                 if self._first_block is not None:
@@ -160,6 +160,10 @@ class Http2(Tracker):
             side.header, pos = data[pos:], size
         side.remaining = pos - size
         return Opaque("streams") if len(streams) > MAX_STREAMS else None
+
+    @property
+    def may_never_end(self) -> bool:
+        return self.is_grpc
 
     @property
     def requests_in_flight(self) -> int:

@@ -41,7 +41,7 @@ class WebSocketGoodbye(Goodbye[WebSocket]):
             app.feed(data)
             self._pass_on(data, now)
 
-    def end(self, now: float) -> None:
+    def end(self, now: float, begun_by: float) -> None:
         self._lull.seek(now, self.terms)
 
     def stay(self) -> None:
