@@ -10,14 +10,21 @@ _HOOKS = {
     "resume": "put a drained agent back into service",
     "status": "show the running agent's phase, and what it is waiting for",
 }
-# These parse their own arguments.
+# These parse their own arguments. Each row names a function that takes them and returns the exit code.
 _TOOLS = {
-    "validate": ("agent.tools.validate", "check the settings, the app and Consul, and change nothing"),
+    "inject": ("agent.tools.inject.command:inject", "add the agent to Kubernetes YAML or a Nomad job"),
+    "uninject": ("agent.tools.inject.command:uninject", "take out what inject added"),
+    "validate": ("agent.tools.validate:main", "check the settings, the app and Consul, and change nothing"),
     "traffic": (
-        "agent.tools.traffic.command",
+        "agent.tools.traffic.command:main",
         "keep traffic on a service while you redeploy it, and name each failure",
     ),
-    "demo": ("agent.tools.traffic.demo", "redeploy a sample app without the agent and with it, and compare"),
+    "demo": (
+        "agent.tools.traffic.demo:main",
+        "redeploy a sample app without the agent and with it, and compare",
+    ),
+    "intercept": ("agent.tools.intercept:main", "steer the app's ports to the agent, for transparent mode"),
+    "launcher": ("agent.control.launcher:main", "write the script that drains before an app's restart"),
 }
 
 
@@ -35,9 +42,9 @@ def _dispatch(arguments: list[str]) -> int:
 
         return hooks.run(command)
     if command in _TOOLS:
-        from importlib import import_module
+        from pkgutil import resolve_name
 
-        return int(import_module(_TOOLS[command][0]).main(arguments[1:]))
+        return int(resolve_name(_TOOLS[command][0])(arguments[1:]))
     return _parse_and_run(arguments)
 
 

@@ -1,0 +1,79 @@
+"""The two commands: their arguments, the choice of platform, and what they print."""
+
+import argparse
+from collections.abc import Callable
+from importlib import import_module
+from typing import Protocol, cast
+
+from agent.tools.inject import options, source
+from agent.tools.inject.edits import Result
+from agent.tools.inject.refusal import RefusalError, say
+
+
+class Platform(Protocol):
+    def inject(self, text: str, options: options.Options) -> Result: ...
+    def uninject(self, text: str) -> Result: ...
+
+
+def inject(argv: list[str]) -> int:
+    parser = _parser(
+        "inject", "Add the agent to Kubernetes YAML or a Nomad job, and write the result to stdout."
+    )
+    parser.add_argument("--image", required=True, help="the agent's image")
+    parser.add_argument(
+        "--app", metavar="NAME", help="the app's container or task, where several could be it"
+    )
+    parser.add_argument(
+        "--transparent",
+        action="store_true",
+        help="change no port, and show the app its clients' addresses; needs NET_ADMIN and NET_RAW",
+    )
+    parser.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="VAR=VALUE",
+        help="a setting of the agent's; may be repeated",
+    )
+    given = parser.parse_args(argv)
+    try:
+        asked = options.checked(given.image, given.app, given.transparent, given.set)
+        return _rewrite(given.file, lambda platform, text: platform.inject(text, asked))
+    except RefusalError as refusal:
+        return _refuse(refusal)
+
+
+def uninject(argv: list[str]) -> int:
+    parser = _parser("uninject", "Take out what inject added, and write the result to stdout.")
+    try:
+        return _rewrite(parser.parse_args(argv).file, lambda platform, text: platform.uninject(text))
+    except RefusalError as refusal:
+        return _refuse(refusal)
+
+
+def _parser(name: str, description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=f"drain-agent {name}", description=description)
+    parser.add_argument(
+        "file", nargs="?", default="-", metavar="FILE", help="standard input if it is - or missing"
+    )
+    return parser
+
+
+def _rewrite(path: str, change: Callable[[Platform, str], Result]) -> int:
+    original = source.read(path)
+    platform = import_module(f"agent.tools.inject.{'nomad' if original.is_nomad_job else 'kubernetes'}")
+    result = change(cast(Platform, platform), original.text)
+    for note in result.notes:
+        say(note)
+    try:
+        source.write(original.as_saved(result.text))
+    except OSError as error:
+        say(f"The result could not be written: {error.strerror}.")
+        return 1
+    return 0
+
+
+def _refuse(refusal: RefusalError) -> int:
+    say(refusal.cause)
+    say(refusal.cure)
+    return 2
