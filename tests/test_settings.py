@@ -10,9 +10,18 @@ import pytest
 from hypothesis import HealthCheck, given, strategies
 from hypothesis import settings as hypothesis_settings
 
+from agent.base.tls import TlsFiles
 from agent.config.consul_variables import VARIABLES as CONSUL_VARIABLES
 from agent.config.names import PORT_FIELDS
-from agent.config.settings import VARIABLE_NAMES, Address, Port, SettingsError, Variables, load_settings
+from agent.config.settings import (
+    VARIABLE_NAMES,
+    Address,
+    Port,
+    PortVariables,
+    SettingsError,
+    Variables,
+    load_settings,
+)
 from tests.support.agent import COMMAND, clean_environment
 
 ROOT = Path(__file__).parent.parent
@@ -74,6 +83,13 @@ def test_two_addresses_are_enough(load):
         ("QUIET", '""', 1),
         ("STREAM_GRACE", "0", 0),
         ("STREAM_GRACE", "Off", None),
+        ("STREAM_GRACE", "Auto", "auto"),
+        ("HANDOVER", "", "auto"),
+        ("HANDOVER", "off", None),
+        ("HANDOVER", "0", 0),
+        ("HOLD", "1m", 60),
+        ("LONG_POLL_PATHS", "/poll, /socket.io/", ["/poll", "/socket.io/"]),
+        ("APP_CHECK", "/up?deep=1", "/up?deep=1"),
         ("START_TIMEOUT", "false", None),
         ("MAX_FAILED_STARTS", "3", 3),
         ("MAX_CONNECTIONS", "auto", None),
@@ -121,7 +137,16 @@ BAD_VALUES = {
     "STOP_SIGNAL": ["KILL", "9", "sigstop", "CHLD", "0", "TERMINATE"],
     "SEND_PROXY_PROTOCOL": ["v2"],
     "HEALTH_PATH": ["healthz", "/a b", "/a?b"],
-    "APP_CHECK": ["/healthz", "tcp", "ftp://app", "http://", "http://app:port/"],
+    "APP_CHECK": ["healthz", "//app/healthz", "/a b", "tcp", "ftp://app", "http://", "http://app:port/"],
+    "APP_CHECK_INTERVAL": ["0"],
+    "APP_CHECK_FAILURES": ["0", "off"],
+    "HOLD": ["0", "true"],
+    "HANDOVER": ["soon"],
+    "STREAM_END": ["reset"],
+    "LONG_POLL_PATHS": ["poll", "/a,b", "/a?b"],
+    "APP_SOURCE": ["10.0.0.1"],
+    "TLS_ALPN": ["H2", "http/2", "h2 http/1.1", ",", "off"],
+    "TLS_CERT": ["-----BEGIN CERTIFICATE-----"],
     "CONTROL_DIR": ["off"],
     "CONSUL_SERVICE": ["two\nlines", "\udcff"],
     "CONSUL_SERVICE_ADDRESS": ["10.0.0.5:80"],
@@ -156,7 +181,8 @@ def test_any_text_is_taken_or_refused_by_name(load, text):
         assert all(problem.startswith("DRAIN_") and "Example: " in problem for problem in refusal.problems)
 
 
-def test_the_examples_in_errors_are_valid(load):
+def test_the_examples_in_errors_are_valid(load, monkeypatch):
+    monkeypatch.setattr(TlsFiles, "server_context", lambda files: None)  # the examples' files do not exist
     examples = {
         name.upper(): field.examples[0] for name, field in Variables.model_fields.items() if field.examples
     }
@@ -208,6 +234,13 @@ def test_a_refused_value_causes_no_second_problem(problems):
         ({"LISTEN": ""}, "DRAIN_LISTEN is required"),
         ({"TIMEOUT": "9s", "MIN_DELAY": "9s"}, "DRAIN_MIN_DELAY (9s) must be below"),
         ({"START_TIMEOUT": "1s"}, "can never become ready"),
+        ({"TLS_KEY": "a"}, "DRAIN_TLS_KEY needs DRAIN_TLS_CERT"),
+        ({"TLS_CERT": "a"}, "DRAIN_TLS_CERT needs DRAIN_TLS_KEY"),
+        ({"TLS_CLIENT_CA": "a"}, "DRAIN_TLS_CLIENT_CA needs DRAIN_TLS_CERT"),
+        ({"APP_TLS": "true"}, "DRAIN_APP_TLS needs DRAIN_TLS_CERT"),
+        ({"TRANSPARENT": "true", "APP_ADDRESS": "unix:/a"}, "a TCP port on loopback"),
+        ({"TRANSPARENT": "true", "APP_ADDRESS": "app:80"}, "a TCP port on loopback"),
+        ({"TRANSPARENT": "1", "PORTS__A__LISTEN": "1", "PORTS__A__APP_ADDRESS": "3000"}, "one listener only"),
         ({"CONSUL_MODE": "register"}, "Example: DRAIN_CONSUL_SERVICE=web"),
         ({"CONSUL_MODE": "adopt"}, "needs NOMAD_ALLOC_ID"),
     ],
@@ -376,7 +409,7 @@ def test_the_settings_page_has_every_variable_with_its_default(load):
     )
     port_names = [f"DRAIN_PORTS__<NAME>__{field}" for field in PORT_FIELDS]
     assert sorted(name for name, _ in rows) == sorted([*VARIABLE_NAMES, *port_names, *CONSUL_VARIABLES])
-    assert tuple(field.upper() for field in Port.__annotations__ if field != "name") == PORT_FIELDS
+    assert tuple(field.upper() for field in PortVariables.model_fields) == PORT_FIELDS
 
     literal = {name: match[1] for name, default in rows if (match := re.fullmatch(r" `(.+)` ", default))}
     shown = {name: text for name, text in literal.items() if name not in port_names}

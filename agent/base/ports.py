@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from agent.base.address import ALL_INTERFACES, join_host_port
+from agent.base.tls import TlsFiles
 
 
 @dataclass(frozen=True)
@@ -23,3 +24,6 @@ class Port:
     app_address: Address
     protocol: Literal["auto", "tcp"] = "auto"
     consul_service: str | None = None
+    tls: TlsFiles | None = None
+    tls_alpn: tuple[str, ...] | None = None  # None leaves the choice to the agent
+    app_tls: bool = False

@@ -48,6 +48,10 @@ def leads_to(target: Address, listener: Address) -> bool:
     return target.port == listener.port and _covers(listener.host, name) and _is_local(name, listener.host)
 
 
+def is_loopback(name: str) -> bool:
+    return all((ip := _as_ip(spelling)) and ip.is_loopback for spelling in _spellings(name))
+
+
 def _socket_path(path: str) -> str:
     if not path or path.startswith("@") or not path.isprintable():
         raise ValueError("unix: must be followed by the path of a socket file")

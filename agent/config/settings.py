@@ -12,12 +12,13 @@ from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 from pydantic_settings import BaseSettings, EnvSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
 
 from agent.base.ports import Address, Port
+from agent.base.tls import TlsFileError, TlsFiles
 from agent.base.unquote import unquote
 from agent.config import addresses, values
 from agent.config.consul_variables import ConsulEndpoint, read_endpoint
 from agent.config.env_file import UnreadableError, read_env_file
 from agent.config.names import PORT_VARIABLE, PREFIX, is_setting, unknown_variable_warnings
-from agent.config.values import choice, or_off
+from agent.config.values import choice, or_auto, or_off
 from agent.lifecycle.timing import Timing
 
 __all__ = ["Address", "Port", "Settings", "SettingsError", "load_settings"]
@@ -42,6 +43,10 @@ def _setting(default: object, example: str, *, secret: bool = False) -> Any:
 
 
 Duration = Annotated[float, _text(values.duration)]
+PositiveDuration = Annotated[float, _text(values.positive_duration)]
+AutoDuration = Annotated[float | Literal["auto"] | None, _text(or_auto(or_off(values.duration)))]
+Boolean = Annotated[bool, _text(values.boolean)]
+File = Annotated[str | None, _text(or_off(values.file_path))]
 Name = Annotated[str | None, _text(or_off(values.line))]
 Url = Annotated[str | None, _text(or_off(values.http_url))]
 
@@ -53,6 +58,22 @@ class PortVariables(BaseModel):
     app_address: Annotated[Address | None, _text(addresses.app_address)] = _setting(None, "127.0.0.1:3000")
     protocol: Annotated[Literal["auto", "tcp"], _text(choice("auto", "tcp"))] = _setting("auto", "tcp")
     consul_service: Name = _setting(None, "web")
+    tls_cert: File = _setting(None, "/etc/tls/tls.crt")
+    tls_key: File = _setting(None, "/etc/tls/tls.key", secret=True)
+    tls_client_ca: File = _setting(None, "/etc/tls/ca.crt")
+    tls_alpn: Annotated[
+        tuple[str, ...] | None,
+        _text(lambda text: None if text.lower() == "auto" else values.alpn_names(text)),
+    ] = _setting(None, "h2,http/1.1")
+    app_tls: Boolean = _setting(False, "true")
+
+    @property
+    def tls_files(self) -> TlsFiles | None:
+        return (
+            TlsFiles(self.tls_cert, self.tls_key, self.tls_client_ca)
+            if self.tls_cert and self.tls_key
+            else None
+        )
 
 
 class Variables(BaseSettings, PortVariables):
@@ -66,16 +87,28 @@ class Variables(BaseSettings, PortVariables):
     admin_listen: Annotated[Address, _text(addresses.listen_address)] = _setting(Address(port=7711), "7711")
     control_dir: Annotated[str | None, _text(values.directory)] = _setting(None, "/run/drain-agent")
 
-    timeout: Annotated[float, _text(values.positive_duration)] = _setting(20.0, "20s")
+    timeout: PositiveDuration = _setting(20.0, "20s")
     min_delay: Duration = _setting(5.0, "5s")
     quiet: Duration = _setting(1.0, "1s")
     idle_grace: Duration = _setting(2.0, "2s")
     spread: Duration = _setting(5.0, "5s")
-    stream_grace: Annotated[float | None, _text(or_off(values.duration))] = _setting(None, "3s")
+    stream_grace: AutoDuration = _setting(None, "3s")
+    stream_end: Annotated[Literal["clean", "abrupt"], _text(choice("clean", "abrupt"))] = _setting(
+        "clean", "abrupt"
+    )
+    long_poll_paths: Annotated[list[str], _text(values.request_paths)] = _setting([], "/poll,/socket.io/")
+    handover: AutoDuration = _setting("auto", "3s")
+    ws_reply_wait: Duration = _setting(5.0, "5s")
     ws_close_code: Annotated[int, _text(values.close_code)] = _setting(1001, "1001")
     health_path: Annotated[str | None, _text(or_off(values.request_path))] = _setting(None, "/healthz")
 
-    app_check: Url = _setting(None, "http://127.0.0.1:3000/healthz", secret=True)
+    app_check: Annotated[str | None, _text(or_off(values.path_or_url))] = _setting(
+        None, "/healthz", secret=True
+    )
+    app_check_interval: PositiveDuration = _setting(0.4, "2s")
+    app_check_timeout: PositiveDuration = _setting(2.0, "5s")
+    app_check_failures: Annotated[int, _text(values.count)] = _setting(1, "3")
+    hold: Annotated[float | None, _text(or_off(values.positive_duration))] = _setting(None, "15s")
     min_healthy_time: Duration = _setting(1.0, "1s")
     start_timeout: Annotated[float | None, _text(or_off(values.positive_duration))] = _setting(None, "2m")
     max_failed_starts: Annotated[int | None, _text(or_off(values.count))] = _setting(None, "3")
@@ -90,7 +123,11 @@ class Variables(BaseSettings, PortVariables):
     consul_service_tags: Annotated[list[str], _text(values.tags)] = _setting([], "blue,v2")
     consul_service_meta: Annotated[dict[str, str], _text(values.meta)] = _setting({}, "team=shop,version=2")
 
-    send_proxy_protocol: Annotated[bool, _text(values.boolean)] = _setting(False, "true")
+    send_proxy_protocol: Boolean = _setting(False, "true")
+    app_source: Annotated[Literal["loopback", "local"], _text(choice("loopback", "local"))] = _setting(
+        "loopback", "local"
+    )
+    transparent: Boolean = _setting(False, "true")
     max_connections: Annotated[int | None, _text(or_off(values.count, "auto"))] = _setting(None, "10000")
     report_file: Name = _setting(None, "/dev/termination-log")
     pushgateway_url: Url = _setting(None, "http://pushgateway:9091", secret=True)
@@ -126,7 +163,16 @@ class Settings(Variables):
     @property
     def all_ports(self) -> list[Port]:
         return [
-            Port(name, port.listen, port.app_address, port.protocol, port.consul_service)
+            Port(
+                name,
+                port.listen,
+                port.app_address,
+                port.protocol,
+                port.consul_service,
+                port.tls_files,
+                port.tls_alpn,
+                port.app_tls,
+            )
             for name, port in _written_ports(self).values()
             if port.listen and port.app_address
         ]
@@ -137,7 +183,8 @@ class Settings(Variables):
 
     @property
     def timing(self) -> Timing:
-        return Timing(self.timeout, self.min_delay, self.quiet, self.spread, self.stream_grace)
+        grace = None if self.stream_grace == "auto" else self.stream_grace
+        return Timing(self.timeout, self.min_delay, self.quiet, self.spread, grace)
 
     @property
     def kill_timeout(self) -> float:
@@ -167,6 +214,8 @@ def load_settings(env_file: str | None = None) -> Settings:
     conflicts = [
         *_port_conflicts(written),
         *_address_conflicts(variables),
+        *_tls_conflicts(variables),
+        *_transparent_conflicts(variables),
         *_time_conflicts(variables, written),
         *_consul_conflicts(variables, alloc_id),
     ]
@@ -247,7 +296,7 @@ def _address_conflicts(variables: Variables) -> Iterator[str]:
     listeners = {f"{prefix}LISTEN": port.listen for prefix, (_, port) in ports if port.listen}
     listeners["DRAIN_ADMIN_LISTEN"] = variables.admin_listen
     targets = {f"{prefix}APP_ADDRESS": port.app_address for prefix, (_, port) in ports if port.app_address}
-    if variables.app_check:
+    if variables.app_check and not variables.app_check.startswith("/"):
         url = urlsplit(variables.app_check)
         default_port = 443 if url.scheme == "https" else 80
         targets["DRAIN_APP_CHECK"] = Address(url.hostname or "", url.port or default_port)
@@ -263,6 +312,45 @@ def _address_conflicts(variables: Variables) -> Iterator[str]:
             yield (
                 f"{name} leads to {own}, on port {listener.port}, so the agent would connect to itself. "
                 f"It must name the app's own port, which the agent cannot share. {example}"
+            )
+
+
+def _tls_conflicts(variables: Variables) -> Iterator[str]:
+    for prefix, (_, port) in _written_ports(variables).items():
+        cert, key = f"{prefix}TLS_CERT", f"{prefix}TLS_KEY"
+        if files := port.tls_files:
+            try:
+                files.server_context()
+            except TlsFileError as error:
+                name = f"{prefix}TLS_{error.field.upper()}"
+                shown = _shown(name, getattr(files, error.field))
+                yield f"{shown} cannot be used: {error.reason}. {_example(name)}"
+        elif port.tls_cert:
+            yield f"{cert} needs {key}, which may name the same file. {_example(key)}"
+        elif needy := [f for f in ("tls_key", "tls_client_ca", "tls_alpn", "app_tls") if getattr(port, f)]:
+            yield (
+                f"{prefix}{needy[0].upper()} needs {cert}. Without a certificate the agent does not end TLS, "
+                f"and passes it on to the app as it is. {_example(cert)}"
+            )
+
+
+def _transparent_conflicts(variables: Variables) -> Iterator[str]:
+    if not variables.transparent:
+        return
+    steered: dict[int, str] = {}
+    for prefix, (_, port) in _written_ports(variables).items():
+        name, address = f"{prefix}APP_ADDRESS", port.app_address
+        if address is None:
+            continue
+        if address.path or not addresses.is_loopback(address.host):
+            yield (
+                f"DRAIN_TRANSPARENT needs {name} to be a TCP port on loopback, since only from there do the "
+                f"app's answers come back through the agent. {_example(name)}"
+            )
+        elif (first := steered.setdefault(address.port, name)) != name:
+            yield (
+                f"{first} and {name} both use port {address.port}, which DRAIN_TRANSPARENT can steer to "
+                f"one listener only. Keep one, or turn it off. Example: DRAIN_TRANSPARENT=false"
             )
 
 

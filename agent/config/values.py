@@ -24,12 +24,17 @@ NUMBER = r"(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)"
 UNFIT_SIGNALS = frozenset({"KILL", "STOP", "CHLD", "PIPE", "SEGV", "BUS", "FPE", "ILL"})
 # RFC 6455 section 7.4, and the IANA registry.
 SENDABLE_CLOSE_CODES = (range(1000, 1004), range(1007, 1015), range(3000, 5000))
+MISSPELT_ALPN = r"H2|HTTP/1\.1|(?i:h2c|http/?2(\.0)?|http1(\.1)?)"
 # Consul takes 64 pairs, and the agent adds some of its own.
 MAX_META_PAIRS, MAX_META_VALUE_BYTES = 60, 512
 
 
 def or_off(parse: Callable[[str], object], *more_words: str) -> Callable[[str], object]:
     return lambda text: None if text.lower() in OFF.union(more_words) else parse(text)
+
+
+def or_auto(parse: Callable[[str], object]) -> Callable[[str], object]:
+    return lambda text: "auto" if text.lower() == "auto" else parse(text)
 
 
 def choice(*choices: str, **synonyms: str) -> Callable[[str], str]:
@@ -102,6 +107,12 @@ def line(text: str) -> str:
     return text
 
 
+def file_path(text: str) -> str:
+    if "-----BEGIN" in text:
+        raise ValueError("it must be the path of a file, not what the file holds")
+    return line(text)
+
+
 def directory(text: str) -> str:
     if text.lower() in OFF:
         raise ValueError("it cannot be turned off, but unset it has a default")
@@ -111,6 +122,28 @@ def directory(text: str) -> str:
 def request_path(text: str) -> str:
     if not re.fullmatch("/[!-~]*", text) or "?" in text or "#" in text:
         raise ValueError("it must be a path that starts with /, percent-encoded and without a query")
+    return text
+
+
+def request_paths(text: str) -> list[str]:
+    return [] if text.lower() in OFF else [request_path(item) for item in tags(text)]
+
+
+def alpn_names(text: str) -> tuple[str, ...]:
+    names = tuple(dict.fromkeys(tags(text)))
+    if not names or not all(re.fullmatch("[!-~]{1,255}", name) for name in names):
+        raise ValueError("it must be protocol names between commas")
+    # ALPN names are compared byte for byte, so a near miss would never be chosen.
+    if text.lower() in OFF or any(re.fullmatch(MISSPELT_ALPN, name) for name in names):
+        raise ValueError("the names of HTTP are h2 and http/1.1, in lower case")
+    return names
+
+
+def path_or_url(text: str) -> str:
+    if not text.startswith("/"):
+        return http_url(text)
+    if text.startswith("//") or not text.isprintable() or " " in text or "#" in text:
+        raise ValueError("a path must start with one /, and have special characters percent-encoded")
     return text
 
 

@@ -78,7 +78,7 @@ def _checks(settings: Settings, findings: list[Finding]) -> Iterator[str]:
 
 
 def _timeline(settings: Settings) -> Iterator[str]:
-    shedding, deadline, grace = settings.min_delay, settings.timeout, settings.stream_grace
+    shedding, deadline, grace = settings.min_delay, settings.timeout, settings.timing.stream_grace
     timing = settings.timing
     last_close = last_close_at(shedding, deadline)
     first_close = min(shedding + settings.quiet, last_close)

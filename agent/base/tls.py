@@ -1,0 +1,67 @@
+"""The certificate files of a port on which the agent ends TLS."""
+
+import ssl
+from dataclasses import dataclass
+from typing import Literal, NoReturn
+
+TlsField = Literal["cert", "key", "client_ca"]
+
+
+class TlsFileError(Exception):
+    def __init__(self, field: TlsField, reason: str) -> None:
+        super().__init__(f"{field}: {reason}")
+        self.field = field
+        self.reason = reason
+
+
+@dataclass(frozen=True)
+class TlsFiles:
+    cert: str
+    key: str
+    client_ca: str | None = None
+
+    def server_context(self) -> ssl.SSLContext:
+        """Reads the files as they are now. Raises a TlsFileError that names the wrong one."""
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.minimum_version = ssl.TLSVersion.TLSv1_2
+        try:
+            # Without a callback, OpenSSL would ask for a password on the terminal.
+            context.load_cert_chain(self.cert, self.key, password=_refuse_password)
+        except OSError as error:
+            # OpenSSL does not say which of the two files it means, so the certificate is tried alone.
+            _load_certificates(ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), "cert", self.cert)
+            raise _blame(error) from None
+        if self.client_ca:
+            _load_certificates(context, "client_ca", self.client_ca)
+            context.verify_mode = ssl.CERT_REQUIRED
+        return context
+
+
+def _refuse_password() -> NoReturn:
+    raise TlsFileError("key", "the key is encrypted, and the agent takes no password")
+
+
+def _load_certificates(context: ssl.SSLContext, field: TlsField, path: str) -> None:
+    try:
+        context.load_verify_locations(path)
+    except ssl.SSLError:
+        raise TlsFileError(field, "the file holds no certificate in PEM form") from None
+    except OSError as error:
+        raise _unreadable(field, error) from None
+
+
+def _blame(error: OSError) -> TlsFileError:
+    """Why a certificate that can be read could not be loaded together with its key."""
+    if not isinstance(error, ssl.SSLError):
+        return _unreadable("key", error)
+    if error.reason in ("KEY_VALUES_MISMATCH", "KEY_TYPE_MISMATCH", "NO_CERTIFICATE_ASSIGNED"):
+        return TlsFileError("key", "the key does not belong to the first certificate in the certificate file")
+    if error.reason in ("EE_KEY_TOO_SMALL", "CA_KEY_TOO_SMALL", "CA_MD_TOO_WEAK"):
+        return TlsFileError("cert", f"the certificate is too weak for OpenSSL ({error.reason})")
+    return TlsFileError("key", "the file holds no private key in PEM form")
+
+
+def _unreadable(field: TlsField, error: OSError) -> TlsFileError:
+    if isinstance(error, FileNotFoundError):
+        return TlsFileError(field, "the file does not exist")
+    return TlsFileError(field, f"the file cannot be read ({error.strerror})")
