@@ -6,7 +6,7 @@ from agent.protocols.goodbye import Goodbye, Handover, Output, Terms
 from agent.protocols.http1.body import Body, ChunkedBody, chunk
 from agent.protocols.http1.head import PartialHead, with_connection_close
 from agent.protocols.http1.tracker import Http1
-from agent.protocols.streams import EventBoundaries
+from agent.protocols.streams.events import EventStream
 from agent.protocols.tracker import LostTrack, Opaque, Tracker
 
 UNAVAILABLE = b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
@@ -132,7 +132,7 @@ class Http1Goodbye(Goodbye[Http1]):
         self.out.to_client.append(head)
         return successor
 
-    def _end_stream(self, events: EventBoundaries) -> None:
+    def _end_stream(self, events: EventStream) -> None:
         body = self.tracker.response
         if self._last_event or not isinstance(body, Body):
             return
@@ -169,7 +169,7 @@ class Http1Goodbye(Goodbye[Http1]):
 class _LastEvent:
     """The rest of the event in progress, framed anew, because it may end inside one of the app's chunks."""
 
-    def __init__(self, events: EventBoundaries, chunked: bool) -> None:
+    def __init__(self, events: EventStream, chunked: bool) -> None:
         self._events = events
         self._chunked = chunked
         self._content = bytearray()

@@ -14,7 +14,7 @@ from agent.protocols.http1.head import (
     read_head,
 )
 from agent.protocols.http2.tracker import Http2
-from agent.protocols.streams import EventBoundaries
+from agent.protocols.streams.events import EventStream
 from agent.protocols.tracker import (
     MAX_HEAD_BYTES,
     MAX_PIPELINE_DEPTH,
@@ -53,7 +53,7 @@ class Http1(Tracker):
         self.request: PartialHead | Body | EarlyBytes | None = None
         self.response: PartialHead | Body | None = None
         self.methods: list[bytes] = []  # of the requests whose final response has not begun
-        self.events: EventBoundaries | None = None  # while the response is a stream that may be ended
+        self.events: EventStream | None = None  # while the response is a stream that may be ended
         self._context = context
         self._only_health = context.health_path is not None
         self._switching = False
@@ -172,7 +172,7 @@ class Http1(Tracker):
         if method != b"HEAD" and status not in (204, 304):
             self.response = body = framed_body(fields, line[1], is_response=True)
             if body and method == b"GET" and status == 200 and is_plain_event_stream(fields):
-                self.events = EventBoundaries()
+                self.events = EventStream()
                 body.sink = self.events.feed
         return self._stay_http1() if may_switch else None
 

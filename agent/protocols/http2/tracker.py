@@ -21,7 +21,7 @@ from agent.protocols.http2.frames import (
     decode_alone,
     unpack_header,
 )
-from agent.protocols.streams import GrpcMessages
+from agent.protocols.streams.grpc import GrpcMessages
 from agent.protocols.tracker import MAX_HEAD_BYTES, MAX_STREAMS, Context, Opaque, Tracker
 
 _HEADER_BLOCK = (HEADERS, CONTINUATION)

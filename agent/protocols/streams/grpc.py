@@ -1,53 +1,9 @@
-"""Where an endless response may be ended: between server-sent events, and between gRPC messages."""
+"""The length-prefixed messages of gRPC, which gRPC-Web and Connect use too."""
 
-import re
 import struct
 
-_find_line_end = re.compile(rb"[\r\n]").search
-_CR, _LF, _COLON = b"\r\n:"
 _GRPC_PREFIX_BYTES = 5
 _unpack_grpc_prefix = struct.Struct(">BI").unpack_from
-
-
-class EventBoundaries:
-    """Follows a `text/event-stream` body. Comment lines between events leave the boundary intact."""
-
-    __slots__ = ("_after_cr", "_in_event", "_in_line", "_lone_cr")
-
-    def __init__(self) -> None:
-        self._in_event = self._in_line = self._after_cr = self._lone_cr = False
-
-    @property
-    def at_boundary(self) -> bool:
-        awaits_lf = self._after_cr and not self._lone_cr
-        return not (self._in_event or self._in_line or awaits_lf)
-
-    def feed(self, data: bytes, pos: int, end: int) -> None:
-        if data.endswith(b"\n\n", pos, end):
-            self._in_event = self._in_line = self._after_cr = self._lone_cr = False
-            return
-        while pos < end:
-            pos = self._step(data, pos, end)
-
-    def feed_to_boundary(self, data: bytes, pos: int, end: int) -> int:
-        while pos < end and not self.at_boundary:
-            pos = self._step(data, pos, end)
-        return pos
-
-    def _step(self, data: bytes, pos: int, end: int) -> int:
-        first, after_cr = data[pos], self._after_cr
-        self._after_cr = first == _CR
-        self._lone_cr = first != _LF and (after_cr or self._lone_cr)
-        if first == _LF and after_cr:
-            return pos + 1
-        if first in (_CR, _LF):
-            self._in_event &= self._in_line
-            self._in_line = False
-            return pos + 1
-        self._in_event |= not self._in_line and first != _COLON
-        self._in_line = True
-        line_end = _find_line_end(data, pos, end)
-        return line_end.start() if line_end else end
 
 
 class GrpcMessages:
@@ -68,6 +24,11 @@ class GrpcMessages:
     @property
     def at_boundary(self) -> bool:
         return self._valid and not self._remaining and not self._prefix
+
+    @property
+    def missing(self) -> int:
+        """The fewest bytes that could lead to the next boundary. Zero if there will be none."""
+        return (self._remaining or _GRPC_PREFIX_BYTES - len(self._prefix)) if self._valid else 0
 
     def feed(self, data: bytes, pos: int, end: int) -> None:
         if self._remaining:
