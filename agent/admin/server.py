@@ -36,6 +36,7 @@ class AdminServer:
         app = web.Application()
         app.router.add_get("/livez", self._livez)
         app.router.add_get("/readyz", self._readyz)
+        app.router.add_get("/servingz", self._servingz)
         app.router.add_get("/status", self._show_status)
         app.router.add_get("/metrics", self._metrics)
         app.router.add_get("/wait", self._wait)
@@ -79,6 +80,12 @@ class AdminServer:
             return web.Response(text="ready\n")
         reason = "the app is unhealthy" if lifecycle.phase is Phase.SERVING else lifecycle.phase
         return web.Response(status=503, text=f"not ready: {reason}\n")
+
+    async def _servingz(self, request: web.Request) -> web.Response:
+        """A pod's last drain is asked for like an operator's, but the app's hook is waiting for it."""
+        if self._lifecycle.can_serve(app_is_stopping=bool(self._waiters)):
+            return web.Response(text="serving\n")
+        return await self._readyz(request)
 
     async def _show_status(self, request: web.Request) -> web.Response:
         return web.json_response(self._status())

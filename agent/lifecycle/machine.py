@@ -83,6 +83,13 @@ class Lifecycle:
     def draining(self) -> bool:
         return self.phase not in (Phase.STARTING, Phase.SERVING)
 
+    def can_serve(self, app_is_stopping: bool) -> bool:
+        """Whether a client with nowhere else to go should still be sent here."""
+        if self.phase not in (Phase.WITHDRAWING, Phase.SHEDDING):
+            return self.ready
+        is_last = app_is_stopping or (self.final and Caller.OPERATOR not in self._callers)
+        return is_last and self.gate.ready and self.app_up and not self._tally.listeners_closed_early
+
     def waiting_for(self) -> str | None:
         if not self.draining:
             problem = (

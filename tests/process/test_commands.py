@@ -162,3 +162,19 @@ def test_the_metrics_page_lists_exactly_what_is_served(serve):
     served = re.findall(r"# TYPE drain_agent_(\w+)", serve().get("/metrics")[1])
     page = (Path(__file__).parents[2] / "docs" / "metrics.md").read_text()
     assert sorted(re.findall(r"^\| `drain_agent_(\w+)", page, re.MULTILINE)) == sorted(served)
+
+
+@pytest.mark.parametrize(("cause", "status"), [("signal", 200), ("hooks", 200), ("operator", 503)])
+def test_servingz_passes_through_a_last_drain_while_the_app_is_healthy(cause, status, serve, raw_app):
+    agent = serve(MIN_DELAY="100s", TIMEOUT="200s")
+    assert agent.get("/servingz")[0] == 200
+    if cause == "hooks":
+        raw_app.connect(agent.admin_port).send(b"GET /wait HTTP/1.0\r\n\r\n")
+    if cause == "signal":
+        agent.signal()
+    else:
+        (agent.folder / "control" / "commands").write_text("drain operator\n")
+    agent.wait_phase("withdrawing")
+    assert (agent.get("/servingz")[0], agent.get("/readyz")[0]) == (status, 503)
+    raw_app.close()
+    wait_until(lambda: agent.get("/servingz")[0] != 200)
