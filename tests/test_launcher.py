@@ -11,6 +11,7 @@ from subprocess import PIPE
 
 import pytest
 
+from agent.control.launcher import main as write_launcher
 from tests.support import app
 from tests.support.agent import clean_environment
 from tests.support.load import Load
@@ -18,7 +19,8 @@ from tests.support.net import accepts, free_port, wait_until
 from tests.support.process import Process
 from tests.support.programs import require
 
-LAUNCHER = Path(__file__).parents[1] / "deploy/nomad/launcher.sh"
+LAUNCHER = Path(__file__).parents[1] / "agent/control/launcher.sh"
+RELEASED = Path(__file__).parent / "released/launcher.sh"  # users have pasted it into their jobs
 # Prints each signal's name, and exits with the status that it reads.
 REPORTER = """
 import os, select, signal, sys
@@ -59,7 +61,9 @@ def launch(request, tmp_path):
     (tmp_path / "bin/sleep").symlink_to(shutil.which("sleep"))
     with contextlib.ExitStack() as stack:
 
-        def start(command=(sys.executable, "-c", REPORTER), *, agent=None, with_sleep=False, **env):
+        def start(
+            command=(sys.executable, "-c", REPORTER), *, agent=None, with_sleep=False, script=LAUNCHER, **env
+        ):
             env = {
                 "PATH": str(tmp_path / "bin") if with_sleep else "",
                 "NOMAD_ALLOC_DIR": str(tmp_path / "no such allocation"),
@@ -68,7 +72,7 @@ def launch(request, tmp_path):
             }
             log = tmp_path / f"launcher-{time.monotonic_ns()}.log"
             launcher = Launcher(
-                [*shell, LAUNCHER, *command], log, env=clean_environment() | env, cwd=tmp_path, stdin=PIPE
+                [*shell, script, *command], log, env=clean_environment() | env, cwd=tmp_path, stdin=PIPE
             )
             stack.callback(launcher.popen.stdin.close)
             stack.callback(lambda: print(launcher.output))
@@ -177,11 +181,12 @@ def test_an_app_that_exits_in_mid_drain_keeps_its_status(launch, serving, with_s
     assert not launcher.left_a_process()
 
 
-def test_when_only_the_app_restarts_it_is_drained_restarted_and_ready_again(launch, start_agent):
+@pytest.mark.parametrize("script", [LAUNCHER, RELEASED], ids=["current", "released"])
+def test_when_only_the_app_restarts_it_is_drained_restarted_and_ready_again(launch, start_agent, script):
     port = free_port()
     agent = start_agent(port)
     for name in ("first", "second"):
-        launcher = launch(app.command(port, name=name), agent=agent)
+        launcher = launch(app.command(port, name=name), agent=agent, script=script)
         agent.wait_phase("serving")
         with Load(agent.port, posts=0, websockets=1) as load:
             load.wait_on(name)
@@ -257,3 +262,29 @@ def test_it_gives_up_on_a_hung_agent_after_the_deadline(launch, serving):
     assert launcher.app_exits(0) == 0
     assert launcher.lines == ["ready", "launcher: gave up waiting for drain-agent", "TERM"]
     assert not launcher.left_a_process()
+
+
+def test_an_images_own_stop_signal_starts_a_drain_and_is_the_one_passed_on(launch, serving):
+    agent = serving(MIN_DELAY="0", QUIET="50ms")
+    for name in ("QUIT", "WINCH", "TERM"):
+        launcher = launch(agent=agent, DRAIN_STOP_SIGNAL="auto").wait_line("ready")
+        agent.wait_phase("serving")
+        launcher.signal(signal.Signals[f"SIG{name}"])
+        launcher.wait_line(name)
+        assert agent.phase == "drained"
+        assert (launcher.app_exits(0), launcher.lines) == (0, ["ready", name])
+
+
+def test_the_command_replaces_the_file_with_the_launcher_that_the_recipes_ship(tmp_path):
+    path = tmp_path / "new folder" / "launcher.sh"
+    assert write_launcher([str(path)]) == 0
+    running = path.stat().st_ino
+    assert write_launcher([str(path)]) == 0
+    assert path.read_text() == (LAUNCHER.parents[2] / "deploy/nomad/launcher.sh").read_text()
+    assert (path.stat().st_mode & 0o777, path.stat().st_ino != running) == (0o755, True)
+    assert list(path.parent.iterdir()) == [path]
+
+
+def test_the_command_says_why_it_cannot_write(tmp_path, capsys):
+    assert write_launcher([str(tmp_path)]) == 1
+    assert "Is a directory" in capsys.readouterr().err

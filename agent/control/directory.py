@@ -34,7 +34,8 @@ class Control:
             timeout = self._create(files.TIMEOUT, 0o644)
             os.write(timeout, b"%d\n" % math.ceil(settings.timeout))
             os.close(timeout)
-            self._keep_hold_file()
+            self._keep(files.HOLD)
+            self._keep(files.HANDOVER, fifo=True)
             self.show("starting", final=False)
             self._commands = self._create(files.COMMANDS, self._writers_mode, fifo=True)
             # The launcher writes this file and then its command, so in this order we cannot miss both.
@@ -100,9 +101,10 @@ class Control:
         os.rename(draft, name, src_dir_fd=directory, dst_dir_fd=directory)
         return descriptor
 
-    def _keep_hold_file(self) -> None:
-        if not os.access(files.HOLD, os.F_OK, dir_fd=self._directory):
-            os.close(self._create(files.HOLD, self._writers_mode))
+    def _keep(self, name: str, fifo: bool = False) -> None:
+        """For the files that a launcher goes on using while the agent restarts."""
+        if not os.access(name, os.F_OK, dir_fd=self._directory):
+            os.close(self._create(name, self._writers_mode, fifo))
 
     def _read_commands(self) -> None:
         with contextlib.suppress(BlockingIOError):

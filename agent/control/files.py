@@ -7,6 +7,7 @@ import os
 
 COMMANDS = "commands"  # a FIFO that the agent reads: "drain" or "resume", then "operator" or "launcher"
 DRAINING = "draining"  # a FIFO that the agent holds open until it is drained, so that readers then get EOF
+HANDOVER = "handover"  # a FIFO that launchers read: a line tells one to stop its app now
 HOLD = "hold"  # not empty from a launcher's drain until it starts the app again
 STATE = "state"  # the phase, and "final" if so
 TIMEOUT = "timeout"  # DRAIN_TIMEOUT in whole seconds
