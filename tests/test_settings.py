@@ -13,24 +13,18 @@ from hypothesis import settings as hypothesis_settings
 from agent.base.tls import TlsFiles
 from agent.config.consul_variables import VARIABLES as CONSUL_VARIABLES
 from agent.config.names import PORT_FIELDS
-from agent.config.settings import (
-    VARIABLE_NAMES,
-    Address,
-    Port,
-    PortVariables,
-    SettingsError,
-    Variables,
-    load_settings,
-)
+from agent.config.settings import VARIABLE_NAMES, Address, Port, SettingsError, load_settings
+from agent.config.variables import PortVariables, Variables
 from tests.support.agent import COMMAND, clean_environment
 
 ROOT = Path(__file__).parent.parent
 REQUIRED = {"LISTEN": "8080", "APP_ADDRESS": "3000"}
+LOCAL = {"APP_SOURCE": "local"}  # without it there is a warning
 FILE = "DRAIN_LISTEN=8080\nDRAIN_APP_ADDRESS=3000\n"
 
 
 @pytest.fixture
-def load(monkeypatch, tmp_path):
+def load(tmp_path):
     """`load(TIMEOUT="9s")` sets DRAIN_TIMEOUT beside the required ones, which a `file` must hold itself."""
 
     def load(file=None, env=None, **settings):
@@ -39,9 +33,7 @@ def load(monkeypatch, tmp_path):
         }
         if file is not None:
             (tmp_path / "agent.env").write_bytes(file if isinstance(file, bytes) else file.encode())
-        with monkeypatch.context() as patch:
-            patch.setattr(os, "environ", named | (env or {}))
-            return load_settings(None if file is None else str(tmp_path / "agent.env"))
+        return load_settings(None if file is None else str(tmp_path / "agent.env"), named | (env or {}))
 
     return load
 
@@ -59,7 +51,7 @@ def problems(load):
 def test_two_addresses_are_enough(load):
     settings = load()
     assert settings.all_ports == [Port("main", Address("", 8080), Address("127.0.0.1", 3000), "auto", None)]
-    assert (settings.effective_consul_mode, settings.kill_timeout, settings.warnings) == ("off", 22, [])
+    assert (settings.effective_consul_mode, settings.kill_timeout) == ("off", 22)
 
 
 @pytest.mark.parametrize(
@@ -134,7 +126,7 @@ BAD_VALUES = {
     "START_TIMEOUT": ["0"],
     "MAX_CONNECTIONS": ["0", "-1", "1.5", "10,000"],
     "WS_CLOSE_CODE": ["999", "1005", "1006", "1015", "2999", "5000"],
-    "STOP_SIGNAL": ["KILL", "9", "sigstop", "CHLD", "0", "TERMINATE"],
+    "STOP_SIGNAL": ["KILL", "9", "sigstop", "CHLD", "ABRT", "TSTP", "XFSZ", "SYS", "TRAP", "0", "TERMINATE"],
     "SEND_PROXY_PROTOCOL": ["v2"],
     "HEALTH_PATH": ["healthz", "/a b", "/a?b"],
     "APP_CHECK": ["healthz", "//app/healthz", "/a b", "tcp", "ftp://app", "http://", "http://app:port/"],
@@ -296,7 +288,7 @@ def test_consuls_variables_matter_only_when_consul_is_used(load):
     ],
 )
 def test_an_unknown_variable_gets_a_warning_with_the_nearest_name(load, name, nearest):
-    assert load(env={name: "9"}).warnings == [
+    assert load(env={name: "9"}, **LOCAL).warnings == [
         f"{name} is not a setting and is ignored. The nearest is {nearest}."
     ]
 
@@ -319,6 +311,31 @@ def test_kubernetes_service_links_change_nothing(load, service):
 def test_a_registration_that_will_surprise_gets_a_warning(load):
     assert "ignored: DRAIN_CONSUL_SERVICE_TAGS" in load(CONSUL_SERVICE_TAGS="a").warnings[0]
     assert "DNS" in load(CONSUL_SERVICE="web.").warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("settings", "warned"),
+    [
+        ({}, True),
+        ({"LISTEN": "10.0.0.5:80", "APP_ADDRESS": "localhost:3000"}, True),
+        ({"LISTEN": "127.0.0.1:80", "PORTS__A__LISTEN": "81", "PORTS__A__APP_ADDRESS": "[::1]:1"}, True),
+        ({"LISTEN": "127.0.0.2:80"}, False),
+        ({"LISTEN": "[::1]:80"}, False),
+        ({"APP_ADDRESS": "app:3000"}, False),
+        ({"APP_ADDRESS": "unix:/run/app.sock"}, False),
+        ({"APP_SOURCE": "local"}, False),
+        ({"APP_SOURCE": "loopback"}, False),
+        ({"TRANSPARENT": "true"}, False),
+        ({"SEND_PROXY_PROTOCOL": "true"}, False),
+    ],
+)
+def test_a_warning_says_when_remote_clients_would_look_local(load, settings, warned):
+    assert ["DRAIN_APP_SOURCE=local" in warning for warning in load(**settings).warnings] == [True] * warned
+
+
+def test_only_the_given_variables_are_read(load, monkeypatch):
+    monkeypatch.setenv("DRAIN_QUIET", "9")
+    assert load().quiet == 1
 
 
 def test_secrets_are_never_shown(load, problems):
@@ -413,6 +430,6 @@ def test_the_settings_page_has_every_variable_with_its_default(load):
 
     literal = {name: match[1] for name, default in rows if (match := re.fullmatch(r" `(.+)` ", default))}
     shown = {name: text for name, text in literal.items() if name not in port_names}
-    assert load(env=shown, CONSUL_SERVICE="web") == load(CONSUL_SERVICE="web")
+    assert load(env=shown, CONSUL_SERVICE="web") == load(CONSUL_SERVICE="web", APP_SOURCE="loopback")
     have_defaults = {f"DRAIN_{name.upper()}" for name, value in Variables() if value not in (None, [], {})}
     assert have_defaults <= set(shown)

@@ -4,14 +4,20 @@ ALL_INTERFACES = ""
 LOOPBACK = "127.0.0.1"
 
 
-def split_host_port(text: str, default_host: str) -> tuple[str, int]:
-    """Read `port`, `:port`, `host:port` or `[v6]:port`, with or without `http://` or `tcp://`."""
+def split_host_port(text: str, default_host: str, default_port: int | None = None) -> tuple[str, int]:
+    """Read `port`, `:port`, `host:port` or `[v6]:port`, with or without `http://` or `tcp://`.
+
+    With a `default_port`, a lone word is the host, as in a URL.
+    """
     scheme, separator, rest = text.partition("://")
     if not separator:
         rest = text
     elif scheme.lower() not in ("http", "tcp"):
         raise ValueError("only plain TCP is spoken here, so the address may start with http:// or nothing")
-    host, _, port = rest.removesuffix("/").rpartition(":")
+    rest = rest.removesuffix("/")
+    if default_port and (":" not in rest or rest.endswith(("]", ":"))):
+        rest = f"{rest.removesuffix(':')}:{default_port}"
+    host, _, port = rest.rpartition(":")
     if host.startswith("[") and host.endswith("]"):
         host = host[1:-1]
     elif ":" in host:

@@ -18,11 +18,12 @@ _FAULTS = {
     signal.SIGTRAP,
 }
 _OWN_WRITES = {signal.SIGPIPE, signal.SIGXFSZ}  # Python ignores these, and restores them for a child
-_TERMINAL_STOPS = {signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU}
+# A fault must still crash the agent, and Ctrl-Z must still suspend it.
+_LEFT_TO_THE_KERNEL = _FAULTS | {signal.SIGTSTP}
 
-HANDLED = (
-    {*signal.valid_signals()} - {signal.SIGKILL, signal.SIGSTOP} - _FAULTS - _OWN_WRITES - _TERMINAL_STOPS
-)
+HANDLED = {*signal.valid_signals()} - {signal.SIGKILL, signal.SIGSTOP} - _LEFT_TO_THE_KERNEL - _OWN_WRITES
+# The agent must catch its stop signal, and must not get it in the ordinary course of things.
+STOP_SIGNALS = HANDLED - {signal.SIGCHLD}
 
 
 def hold() -> None:
@@ -39,7 +40,7 @@ def handled_by(loop: "asyncio.AbstractEventLoop", handler: Callable[[int], None]
 
     for number in HANDLED:  # not `add_signal_handler`: uvloop keeps SIGCHLD from it
         signal.signal(number, pass_to_loop)
-    for number in _FAULTS | _TERMINAL_STOPS:
+    for number in _LEFT_TO_THE_KERNEL:
         if signal.getsignal(number) is signal.SIG_IGN:
             signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, ())

@@ -5,9 +5,10 @@ import re
 import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from urllib.parse import urlsplit
 
-from agent.base.address import LOOPBACK, join_host_port
+from agent.base.address import LOOPBACK, join_host_port, split_host_port
+from agent.config import addresses
+from agent.config.values import boolean
 
 DEFAULT_PORT = 8500
 MAX_TOKEN_LENGTH = 16384
@@ -26,10 +27,6 @@ VARIABLES = (
     "CONSUL_NAMESPACE",
     "CONSUL_PARTITION",
 )
-_TRUE = ("1", "t", "true", "y", "yes", "on")
-_FALSE = ("0", "f", "false", "n", "no", "off")
-_HOST = re.compile(r"([\w:%-]{1,63}\.)*[\w:%-]{1,63}\.?", re.ASCII)
-_PATH = re.compile(r"[!-~]*")
 _ADDRESS_EXAMPLES = "127.0.0.1:8500, https://[::1]:8501 or unix:///run/consul.sock"
 
 
@@ -94,14 +91,14 @@ def read_endpoint(environ: Mapping[str, str]) -> tuple[ConsulEndpoint, list[str]
     values = {name: value for name in VARIABLES if (value := _unquoted(environ.get(name, "")))}
     problems: list[str] = []
 
-    def boolean(name: str, default: bool) -> bool:
-        text = values.get(name, str(default)).lower()
-        if text not in _TRUE + _FALSE:
+    def switch(name: str, default: bool) -> bool:
+        try:
+            return boolean(values[name]) if name in values else default
+        except ValueError:
             problems.append(f"{name}: {values[name]!r} is neither true nor false. Example: true")
             return default
-        return text in _TRUE
 
-    tls = boolean("CONSUL_HTTP_SSL", False)
+    tls = switch("CONSUL_HTTP_SSL", False)
     try:
         place = _read_address(values.get("CONSUL_HTTP_ADDR", f"{LOOPBACK}:{DEFAULT_PORT}"), tls)
     except ValueError as error:
@@ -110,7 +107,7 @@ def read_endpoint(environ: Mapping[str, str]) -> tuple[ConsulEndpoint, list[str]
         place = ConsulEndpoint()
     endpoint = replace(
         place,
-        verify=boolean("CONSUL_HTTP_SSL_VERIFY", True),
+        verify=switch("CONSUL_HTTP_SSL_VERIFY", True),
         ca_file=values.get("CONSUL_CACERT"),
         ca_path=values.get("CONSUL_CAPATH"),
         client_cert=values.get("CONSUL_CLIENT_CERT"),
@@ -142,17 +139,14 @@ def _read_address(text: str, tls: bool) -> ConsulEndpoint:
         raise ValueError("the scheme must be http, https or unix")
     if "@" in rest:
         raise ValueError("a user and password belong in CONSUL_HTTP_AUTH")
-    try:
-        url = urlsplit(f"//{rest}")
-        host, port = url.hostname or LOOPBACK, url.port
-    except ValueError:
-        raise ValueError("the port must be from 1 to 65535, and an IPv6 address needs brackets") from None
-    is_plain = _HOST.fullmatch(host) and _PATH.fullmatch(url.path) and not (url.query or url.fragment)
-    if not url.netloc or not is_plain or host.isdigit() or port == 0:
+    place, slash, path = rest.partition("/")
+    if not place or not re.fullmatch("[!-~]*", path) or "?" in path or "#" in path:
         raise ValueError("it is not a host and port")
     tls = tls or scheme == "https"
-    port = port or (443 if tls else 80)
-    return ConsulEndpoint(host=host, port=port, path_prefix=url.path.rstrip("/"), tls=tls)
+    name, port = split_host_port(place.lower(), LOOPBACK, default_port=443 if tls else 80)
+    return ConsulEndpoint(
+        host=addresses.host(name), port=port, path_prefix=(slash + path).rstrip("/"), tls=tls
+    )
 
 
 def _checked_token(token: str) -> str:

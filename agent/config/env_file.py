@@ -6,14 +6,19 @@ import re
 
 from dotenv.parser import Binding, parse_stream
 
+from agent.config.errors import SettingsError
+
 MAX_BYTES = 1 << 20
 OUR_PREFIXES = ("DRAIN_", "CONSUL_", "NOMAD_")
 NAME = r"[A-Za-z_][A-Za-z0-9_.-]*"
 REFERENCE = re.compile(r"\$[{(][A-Za-z_]|(?:^|[\W_])\$[A-Z_]{2}")
 
 
-class UnreadableError(Exception):
+class UnreadableError(SettingsError):
     """Nothing can be taken from the file."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__([problem])
 
 
 def read_env_file(path: str) -> tuple[dict[str, str], list[str]]:

@@ -4,7 +4,8 @@ import difflib
 import re
 from collections.abc import Collection, Mapping
 
-PREFIX = "DRAIN_"
+from agent.config.environment import PREFIX
+
 PORT_FIELDS = (
     "LISTEN",
     "APP_ADDRESS",

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
+from agent.base.signals import STOP_SIGNALS
 from agent.base.unquote import unquote
 from agent.config.addresses import host
 
@@ -20,8 +21,6 @@ UNIT_SECONDS = {
 }
 MAX_DURATION_HOURS = 7 * 24
 NUMBER = r"(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)"
-# The agent must catch the stop signal, and must not get it in the ordinary course of things.
-UNFIT_SIGNALS = frozenset({"KILL", "STOP", "CHLD", "PIPE", "SEGV", "BUS", "FPE", "ILL"})
 # RFC 6455 section 7.4, and the IANA registry.
 SENDABLE_CLOSE_CODES = (range(1000, 1004), range(1007, 1015), range(3000, 5000))
 MISSPELT_ALPN = r"H2|HTTP/1\.1|(?i:h2c|http/?2(\.0)?|http1(\.1)?)"
@@ -96,7 +95,7 @@ def stop_signal(text: str) -> signal.Signals:
         found = signal.Signals(int(text)) if text.isdigit() else signal.Signals[f"SIG{name}"]
     except (KeyError, ValueError):
         raise ValueError("it must be the name or number of a signal") from None
-    if found.name.removeprefix("SIG") in UNFIT_SIGNALS:
+    if found not in STOP_SIGNALS:
         raise ValueError(f"{found.name} cannot be used to ask for an orderly stop")
     return found
 

@@ -1,0 +1,27 @@
+"""The variables that the agent and its hook commands both go by. It is light, for the hooks' sake."""
+
+import os
+from collections.abc import Mapping
+
+from agent.base.unquote import unquote
+
+PREFIX = "DRAIN_"
+
+
+def read_environment(
+    env_file: str | None = None, environ: Mapping[str, str] | None = None
+) -> tuple[dict[str, str], list[str]]:
+    """The environment over `env_file`, and the file's problems. An unreadable file raises a SettingsError.
+
+    Names keep their letter case, an empty value counts as none, and DRAIN_ values are unquoted.
+    """
+    from_file: dict[str, str] = {}
+    problems: list[str] = []
+    if env_file is not None:
+        from agent.config.env_file import read_env_file
+
+        from_file, problems = read_env_file(env_file)
+    pairs = [*from_file.items(), *(os.environ if environ is None else environ).items()]
+    return {
+        name: unquote(text) if name.startswith(PREFIX) else text for name, text in pairs if unquote(text)
+    }, problems
