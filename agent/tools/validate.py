@@ -12,6 +12,7 @@ from agent.base.printable import encodable, printable
 from agent.config.settings import Settings, SettingsError, load_settings
 from agent.consul.diagnosis import Finding, diagnose
 from agent.lifecycle.timing import last_close_at
+from agent.options.consul import consul_options
 from agent.workload.probe import probe_app
 
 NOMAD_MAX_KILL_TIMEOUT = 30  # the default of a client's max_kill_timeout
@@ -38,7 +39,7 @@ def main(argv: list[str]) -> int:
 
 
 async def _examine(settings: Settings) -> list[Finding]:
-    app, consul = await asyncio.gather(_app(settings), diagnose(settings))
+    app, consul = await asyncio.gather(_app(settings), diagnose(consul_options(settings)))
     return [app, *consul, *_report_file(settings)]
 
 
