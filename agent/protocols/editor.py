@@ -25,7 +25,7 @@ class Editor:
 
     @property
     def is_passive(self) -> bool:
-        return self._goodbye.is_passive
+        return not self._told and self._goodbye.is_passive
 
     @property
     def wake_at(self) -> float:

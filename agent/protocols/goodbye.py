@@ -59,6 +59,10 @@ class Goodbye(Generic[T]):
         """Whether it holds no byte and owes no step, so that the tracker alone could take over again."""
         return False
 
+    def after_delivery(self, start: float, wanted: float) -> float:
+        """When a wait for the client ends. It does not begin until the client has all that it was sent."""
+        return self.terms.after(max(start, self.out.delivered_at), wanted)
+
     def from_client(self, data: bytes, now: float) -> Handover | None:
         raise NotImplementedError
 

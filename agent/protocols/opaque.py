@@ -3,7 +3,6 @@
 import math
 
 from agent.protocols.goodbye import Goodbye, Handover, Lull, Output, Terms
-from agent.protocols.sniffing import Sniffer
 from agent.protocols.tracker import Opaque, Tracker
 
 
@@ -14,11 +13,15 @@ class OpaqueGoodbye(Goodbye[Tracker]):
         super().__init__(tracker, terms, out)
         self._lull = Lull()
 
+    @property
+    def is_passive(self) -> bool:
+        return self._lull.give_up_at is None
+
     def from_client(self, data: bytes, now: float) -> Handover | None:
         if self.out.finished:
             return None
         self._lull.last_byte_at = now
-        found = self.tracker.identify(data) if isinstance(self.tracker, Sniffer) else None
+        found = self.tracker.identify(data)
         self.out.to_app.append(data[: len(data) - len(found[1])] if found else data)
         return found
 
@@ -34,7 +37,8 @@ class OpaqueGoodbye(Goodbye[Tracker]):
         self._lull.seek(now, self.terms)
 
     def stay(self) -> None:
-        self._lull = Lull()
+        if not self.out.finished:
+            self._lull = Lull()
 
     def advance(self, now: float) -> None:
         self.wake_at = self._lull.due_at

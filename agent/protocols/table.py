@@ -1,32 +1,85 @@
-"""The protocols, one row each. Nothing outside `protocols` names one."""
+"""The protocols, one row each. Nothing outside `protocols` names one.
 
+A new protocol needs a tracker, a goodbye and a row that says how a connection comes to speak it.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from agent.base.pace import Pace
 from agent.protocols.goodbye import Goodbye
 from agent.protocols.http1.goodbye import UNAVAILABLE, Http1Goodbye
+from agent.protocols.http1.head import opens_with_request_line
+from agent.protocols.http1.tracker import Http1
 from agent.protocols.http2.goodbye import Http2Goodbye
+from agent.protocols.http2.opening import may_be_settings, opens_with_preface
+from agent.protocols.http2.tracker import Http2
 from agent.protocols.opaque import OpaqueGoodbye
-from agent.protocols.tracker import Tracker
+from agent.protocols.tracker import Context, Tracker
 from agent.protocols.websocket.goodbye import WebSocketGoodbye
+from agent.protocols.websocket.tracker import WebSocket
+
+
+@dataclass(frozen=True)
+class Opening:
+    """How a protocol is recognised from the first bytes of a connection."""
+
+    # Given all that the client has sent and how many of those bytes are new. None asks for more.
+    matches: Callable[[bytes, int], bool | None]
+    tracker: Callable[[Context], Tracker]
+    # Whether the app may have sent these bytes before the client's. Without this, the client speaks first.
+    allows_greeting: Callable[[bytes], bool] = lambda _: False
+
+
+@dataclass(frozen=True)
+class Upgrade:
+    """How a protocol is reached by HTTP/1's `101 Switching Protocols`."""
+
+    token: bytes  # the value of the response's Upgrade field, in lower case
+    tracker: Callable[[Context, int], Tracker]  # also given how much of the request's body is still to come
 
 
 @dataclass(frozen=True)
 class Row:
-    name: str
+    name: str  # as its tracker's `protocol` says, and as reports and metrics show it
     goodbye: type[Goodbye[Any]]
     pace: Pace  # while its tracker says that it may never end
     has_requests: bool = False  # so they are counted, and the client can be told to make no more
+    takes_turns: bool = False  # a client that speaks again has read all that it was sent
     refusal: bytes = b""  # what the client is sent when the app cannot be reached
+    opening: Opening | None = None
+    upgrade: Upgrade | None = None
 
 
-PROTOCOLS = {
+def _upgraded(token: bytes, context: Context, unsent_body: int) -> Tracker | None:
+    for row in PROTOCOLS.values():
+        if row.upgrade and row.upgrade.token == token:
+            return row.upgrade.tracker(context, unsent_body)
+    return None
+
+
+PROTOCOLS: dict[str, Row] = {
     row.name: row
     for row in (
-        Row("http1", Http1Goodbye, Pace.STREAM, has_requests=True, refusal=UNAVAILABLE),
-        Row("http2", Http2Goodbye, Pace.STREAM, has_requests=True),
-        Row("websocket", WebSocketGoodbye, Pace.SOCKET),
+        Row(
+            "http1",
+            Http1Goodbye,
+            Pace.STREAM,
+            has_requests=True,
+            takes_turns=True,
+            refusal=UNAVAILABLE,
+            opening=Opening(opens_with_request_line, lambda context: Http1(context, _upgraded)),
+        ),
+        Row(
+            "http2",
+            Http2Goodbye,
+            Pace.STREAM,
+            has_requests=True,
+            opening=Opening(opens_with_preface, Http2, allows_greeting=may_be_settings),
+            upgrade=Upgrade(b"h2c", Http2.upgraded),
+        ),
+        Row("websocket", WebSocketGoodbye, Pace.SOCKET, upgrade=Upgrade(b"websocket", WebSocket.upgraded)),
         Row("tcp", OpaqueGoodbye, Pace.OPAQUE),
     )
 }

@@ -59,6 +59,13 @@ class Tracker:
     def from_app(self, data: bytes) -> "Tracker | None":
         return None
 
+    def identify(self, data: bytes) -> "tuple[Tracker, bytes] | None":
+        """A goodbye's `from_client` while the protocol is unknown.
+
+        Once it is known, this returns the right tracker and the end of `data` that it has yet to see.
+        """
+        return None
+
     def skippable(self, from_client: bool) -> int:
         """How many of one side's next bytes may pass unseen, such as the inside of a long body."""
         return 0

@@ -1,11 +1,14 @@
+import math
 import random
 
 import pytest
 
+from agent.base.pace import Pace
 from agent.protocols.http1.goodbye import UNAVAILABLE
-from agent.protocols.tracker import MAX_HEAD_BYTES, MAX_PIPELINE_DEPTH
+from agent.protocols.table import pace_of
+from agent.protocols.tracker import MAX_HEAD_BYTES, MAX_PIPELINE_DEPTH, Request
 from tests.protocols.wire import SEEDS, Wire, assert_splits_agree, with_drain
-from tests.support.messages import CHUNKED, EXCHANGES, GET, OK, OK_AND_CLOSE, UPGRADE, UPGRADED
+from tests.support.messages import CHUNKED, EXCHANGES, GET, OK, OK_AND_CLOSE, UPGRADE, UPGRADED, chunks
 
 HEALTH = b"GET /healthz?full HTTP/1.1\r\n\r\n"
 AMBIGUOUS = [
@@ -195,3 +198,195 @@ def test_past_a_limit_the_connection_is_opaque(sent, limit):
     wire.withdraw()
     assert wire.client(sent) == sent
     assert wire.tracker.limit == limit
+
+
+def test_the_idle_grace_runs_from_when_the_client_has_the_response(wire):
+    wire.client(GET)
+    wire.app(OK)
+    wire.leave()
+    wire.out.delivered_at = 5
+    wire.wait(6.99)
+    assert not wire.out.finished
+    wire.wait(0.02)
+    assert wire.out.finished and not wire.out.forced
+
+
+def test_a_slow_client_is_still_closed_before_the_deadline(wire):
+    wire.agree(deadline=10)
+    wire.client(GET)
+    wire.app(OK)
+    wire.leave()
+    wire.out.delivered_at = 9
+    wire.wait(9.5)
+    assert wire.out.finished
+
+
+def test_after_a_resume_it_is_watched_again_once_nothing_is_held(wire):
+    wire.client(GET)
+    wire.leave()
+    assert not wire.editor.is_passive
+    wire.app(OK[:20])
+    wire.resume()
+    assert not wire.editor.is_passive
+    assert wire.app(OK[20:]) == OK
+    wire.resume()
+    assert wire.editor is None
+    assert (wire.client(GET), wire.leave(), wire.app(OK)) == (GET, b"", OK_AND_CLOSE)
+
+
+def test_a_connection_that_has_said_close_is_never_watched_again(wire):
+    wire.client(GET)
+    wire.leave()
+    wire.app(OK[:-1])
+    wire.resume()
+    assert wire.client(GET) == b""
+
+
+@pytest.mark.parametrize("response", [OK, CHUNKED + b"0\r\n\r\n"])
+def test_the_oldest_request_is_known_until_its_response_ends(response, wire):
+    wire.now = 1
+    wire.client(b"GET /first?token=secret HTTP/1.1\r\n\r\n")
+    wire.now = 2
+    wire.client(b"DELETE /second HTTP/1.1\r\n\r\n")
+    assert wire.tracker.oldest_request == Request("GET", "/first", 1)
+    wire.app(response[:-1])
+    assert wire.tracker.oldest_request == Request("GET", "/first", 1)
+    wire.app(response[-1:])
+    assert wire.tracker.oldest_request == Request("DELETE", "/second", 2)
+    assert wire.tracker.oldest_stream_began_at == math.inf
+    wire.app(response)
+    assert wire.tracker.oldest_request is None
+
+
+@pytest.mark.parametrize(
+    ("target", "path"),
+    [
+        (b"http://user:secret@host/a?b", "/a"),
+        (b"/caf\xc3\xa9\x9b", "/caf\\xc3\\xa9\\x9b"),
+        (b"/" + b"a" * 600, "/" + "a" * 511),
+        (b"?secret", ""),
+    ],
+    ids=["a whole URL", "not ASCII", "long", "only a query"],
+)
+def test_a_path_is_short_plain_text_without_secrets(target, path, wire):
+    wire.client(b"GET %b HTTP/1.1\r\n\r\n" % target)
+    assert wire.tracker.oldest_request.path == path
+
+
+POLL = b"GET /poll/?session=1 HTTP/1.1\r\n\r\n"
+
+
+@pytest.fixture
+def polled(wire):
+    wire.context.long_poll_paths = (b"/other", b"/poll/")
+    return wire
+
+
+def test_an_idle_long_poll_is_closed_like_a_stream(polled):
+    polled.client(POLL)
+    assert pace_of(polled.tracker) is Pace.STREAM
+    polled.leave()
+    polled.wait(5)
+    assert not polled.out.finished
+    assert polled.end() + polled.app(OK) == b""
+    assert (polled.out.finished, polled.out.forced, polled.out.undelivered) == (True, False, 1)
+
+
+def test_a_long_poll_that_is_answered_promptly_is_not_cut(polled):
+    polled.client(POLL)
+    polled.leave()
+    assert polled.end() + polled.wait(0.9) + polled.app(OK[:-1]) + polled.wait(5) == OK_AND_CLOSE[:-1]
+    assert not polled.out.finished
+
+
+def test_a_request_behind_a_long_poll_is_lost_with_it(polled):
+    polled.client(POLL + GET)
+    polled.end()
+    polled.wait(1)
+    assert polled.out.finished and polled.out.forced
+
+
+@pytest.mark.parametrize(
+    "sent", [GET, GET + POLL, POLL.replace(b"GET", b"POST"), UPGRADE.replace(b" / ", b" /poll/ ")]
+)
+def test_other_requests_are_no_long_polls(sent, polled):
+    polled.client(sent)
+    assert pace_of(polled.tracker) is Pace.NEVER
+    polled.end()
+    polled.wait(60)
+    assert not polled.out.finished
+
+
+def asked_by(agent):
+    return b"GET /ready HTTP/1.1\r\nHost: a\r\nuser-agent: %b\r\n\r\n" % agent
+
+
+@pytest.mark.parametrize(
+    "agent",
+    [b"kube-probe/1.34", b"Consul Health Check", b"ELB-HealthChecker/2.0", b"GoogleHC/1.0", b"Envoy/HC"],
+)
+@pytest.mark.parametrize("draining", [False, True])
+def test_a_checker_that_names_itself_is_no_traffic_and_reaches_the_app(agent, draining, wire):
+    if draining:
+        wire.withdraw()
+    for _ in range(2):
+        assert (wire.client(asked_by(agent)), wire.app(OK)) == (asked_by(agent), OK)
+        assert not wire.tracker.carries_traffic
+    wire.client(GET + asked_by(agent))
+    assert wire.tracker.carries_traffic
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        asked_by(b"curl/8 (not kube-probe/1)"),
+        b"POST / HTTP/1.1\r\nContent-Length: 24\r\n\r\n\nUser-Agent: kube-probe/",
+    ],
+    ids=["later in the field", "in the body"],
+)
+def test_a_checkers_name_elsewhere_means_nothing(sent, wire):
+    wire.client(sent)
+    assert wire.tracker.carries_traffic
+
+
+@pytest.mark.parametrize(("crossing", "forced"), [(asked_by(b"Envoy/HC"), False), (GET, True)])
+def test_a_check_that_crosses_the_fin_is_no_loss(crossing, forced):
+    wire = Wire()
+    wire.client(asked_by(b"Envoy/HC"))
+    wire.app(OK)
+    wire.leave()
+    wire.wait(2)
+    assert (wire.client(crossing), wire.out.forced) == (b"", forced)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_runs_of_tiny_chunks_end_where_they_should(seed):
+    chance = random.Random(seed)
+    body = (
+        chunks(*[bytes(chance.choices(b"0\r\n", k=chance.randint(1, 40))) for _ in range(60)]) + b"0\r\n\r\n"
+    )
+    upload = b"PUT / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n" + body
+    wire = assert_splits_agree([("client", upload + GET), ("app", CHUNKED + body + OK[:-1])], seed)
+    assert wire.state[:2] == ("http1", 1)
+
+
+@pytest.mark.parametrize(
+    ("start", "rest"),
+    [(b"HTTP/1.1 200 OK\r\nContent-Length: 256\r\n\r\n", b""), (CHUNKED + b"100\r\n", b"\r\n0\r\n\r\n")],
+    ids=["sized", "chunked"],
+)
+def test_the_inside_of_a_body_may_pass_unseen(start, rest, wire):
+    wire.client(GET)
+    wire.app(start + b"x" * 6)
+    assert (wire.tracker.skippable(False), wire.tracker.skippable(True)) == (250, 0)
+    wire.tracker.skip(False, 250)
+    wire.app(rest)
+    assert wire.state[:2] == ("http1", 0)
+
+
+@pytest.mark.parametrize(("content_type", "may_skip"), [(b"text/plain", True), (b"text/event-stream", False)])
+@pytest.mark.parametrize("framing", [b"\r\n", b"Transfer-Encoding: chunked\r\n\r\n100\r\n"])
+def test_a_stream_never_passes_unseen(content_type, may_skip, framing, wire):
+    wire.client(GET)
+    wire.app(b"HTTP/1.1 200 OK\r\nContent-Type: %b\r\n%b" % (content_type, framing))
+    assert (wire.tracker.skippable(False) > 0) == may_skip

@@ -72,3 +72,11 @@ def test_any_split_gives_the_same_protocol_and_output(seed):
 )
 def test_our_proxy_header_gives_addresses_in_their_plain_form(host, line):
     assert proxy_header((host, 1), (host, 2)) == line
+
+
+def test_after_a_resume_an_opaque_connection_is_watched_again(wire):
+    wire.client(TLS_HELLO)
+    wire.end()
+    assert not wire.editor.is_passive
+    wire.resume()
+    assert wire.editor is None

@@ -91,3 +91,104 @@ def test_any_split_gives_the_same_boundaries_and_output(seed):
 
     wire = assert_splits_agree(steps[:2] + with_drain(steps[2:], chance), seed)
     assert wire.to_client == UPGRADED + b"".join(replies[: 6 - wire.out.undelivered]) + ws_close()
+
+
+QUESTION, ANSWER = ws(b"question", mask=True), ws(b"answer")
+
+
+@pytest.fixture
+def patient(wire):
+    wire.agree(reply_wait=5)
+    return wire
+
+
+def test_the_close_waits_for_a_slow_answer_and_the_rest_of_it(patient):
+    patient.client(QUESTION)
+    assert patient.end() + patient.wait(3) == b""
+    assert patient.app(ANSWER) + patient.wait(0.01) + patient.app(ws(b"done")) == ANSWER + ws(b"done")
+    assert patient.wait(0.051) == ws_close()
+
+
+def test_a_question_from_before_the_drain_is_waited_for_from_when_it_was_asked():
+    wire = Wire()
+    wire.agree(reply_wait=5)
+    wire.client(UPGRADE)
+    wire.app(UPGRADED)
+    wire.client(QUESTION)
+    wire.wait(3)
+    assert wire.end() + wire.wait(1.99) == b""
+    assert wire.wait(0.02) == ws_close()
+
+
+def test_a_ping_is_no_question(patient):
+    patient.client(ws(b"ping", Opcode.PING, mask=True) + ws(b"pong", Opcode.PONG, mask=True))
+    assert patient.end() + patient.wait(0.05) == ws_close()
+
+
+def test_a_ping_is_no_answer(patient):
+    patient.client(QUESTION)
+    patient.end()
+    patient.wait(2)
+    assert patient.app(ws(b"ping", Opcode.PING)) + patient.wait(2) == ws(b"ping", Opcode.PING)
+
+
+def test_a_question_that_is_still_being_sent_is_waited_for(patient):
+    patient.client(ws(b"long" * 100, mask=True)[:50])
+    patient.wait(60)
+    patient.client(b"more")
+    assert patient.end() + patient.wait(4) == b""
+
+
+@pytest.mark.parametrize(("deadline", "closed_at"), [(60, 5), (4, 2.5)])
+def test_a_client_that_never_stops_asking_is_closed_in_time(deadline, closed_at, patient):
+    patient.agree(deadline=deadline)
+    patient.client(QUESTION)
+    patient.end()
+    while not patient.wait(0.25):
+        patient.client(QUESTION)
+    assert patient.now == closed_at
+
+
+@pytest.mark.parametrize(("round_trip", "closed_by"), [(1 / 64, 1), (1 / 8, 1.25)])
+def test_calls_back_to_back_are_closed_right_after_an_answer(round_trip, closed_by, patient):
+    sent = patient.end()
+    while not sent.endswith(ws_close()):
+        patient.client(QUESTION)
+        sent = patient.wait(round_trip) + patient.app(ANSWER)
+    assert sent == ANSWER + ws_close()
+    assert patient.now <= closed_by
+
+
+def test_the_wait_for_the_clients_close_runs_from_when_it_has_ours(wire):
+    wire.end()
+    wire.out.delivered_at = 7
+    wire.wait(8.9)
+    last_words = QUESTION + ws_close(mask=True)
+    assert wire.client(last_words) == last_words
+    wire.app(ws_close())
+    assert wire.out.finished and not wire.out.forced
+
+
+def test_an_app_that_ignores_the_clients_close_gains_no_time_by_sending(wire):
+    wire.client(ws_close(mask=True))
+    wire.end()
+    wire.out.delivered_at = 60
+    wire.wait(2)
+    assert wire.out.finished
+
+
+@pytest.mark.parametrize(("waited", "watched"), [(0.01, True), (0.1, False)])
+def test_after_a_resume_it_is_watched_again_unless_the_close_was_sent(waited, watched, wire):
+    wire.end()
+    wire.wait(waited)
+    wire.resume()
+    assert (wire.editor is None) == watched
+
+
+def test_the_inside_of_a_frame_may_pass_unseen(patient):
+    tracker = patient.tracker
+    patient.client(ws(b"x" * 1000, mask=True)[:108])
+    patient.app(ANSWER)
+    assert (tracker.skippable(True), tracker.skippable(False)) == (900, 0)
+    tracker.skip(True, 900)
+    assert tracker.client.between_messages and tracker.client_spoke_last

@@ -1,5 +1,6 @@
 """Plays bytes through a tracker, and through its goodbye, as the relay does but with no sockets."""
 
+import math
 import random
 
 from agent.protocols.editor import Editor
@@ -31,12 +32,20 @@ def at_random(seed):
 class Wire:
     def __init__(self, split=whole, health_path=None):
         self.context = Context(health_path)
+        self.terms = Terms(idle_grace=2, close_code=1001, draining=True)
         self.counts = self.context.requests
         self.tracker = Sniffer(self.context)
         self.editor = None
-        self.now = 0.0
         self.to_client = self.to_app = b""
         self._split = split
+
+    @property
+    def now(self):
+        return self.context.moment.now
+
+    @now.setter
+    def now(self, now):
+        self.context.moment.now = now
 
     def client(self, data):
         """Returns what reached the app meanwhile."""
@@ -63,17 +72,33 @@ class Wire:
         return self.to_client[before:]
 
     def withdraw(self):
-        self.editor = self.editor or Editor(self.tracker, Terms(idle_grace=2, close_code=1001, draining=True))
+        self.editor = self.editor or Editor(self.tracker, self.terms)
 
     def leave(self):
         self.withdraw()
         self.editor.leave(self.now)
         return self._collect()
 
-    def end(self):
+    def end(self, begun_by=math.inf):
         self.withdraw()
-        self.editor.end(self.now)
+        self.editor.end(self.now, begun_by)
         return self._collect()
+
+    def stay(self):
+        self.withdraw()
+        self.editor.stay(self.now)
+        return self._collect()
+
+    def resume(self):
+        """Like the relay, it goes back to watching if the goodbye allows that."""
+        sent = self.stay()
+        if self.editor.is_passive:
+            self.editor = None
+        return sent
+
+    def agree(self, **terms):
+        for name, value in terms.items():
+            setattr(self.terms, name, value)
 
     def wait(self, seconds):
         """Wakes the editor only when it asked for that."""

@@ -1,6 +1,7 @@
 """The three ways in which an HTTP/1.x body ends (RFC 9112, section 6)."""
 
 import re
+import sys
 from collections.abc import Callable
 from enum import Enum, auto
 
@@ -12,6 +13,13 @@ _match_chunk_size = re.compile(rb"([0-9A-Fa-f]{1,16})[ \t]*(?:;[^\n]*)?\r?\n").f
 _match_plain_size = re.compile(rb"([0-9A-Fa-f]{1,16})\r\n").match
 _BLANK_LINES = (b"\r\n", b"\n")
 
+# A pattern cannot count, but it can list every small size. It then passes a flood of tiny chunks in one call.
+_TINY_BYTES = 32
+_match_tiny_chunks = re.compile(
+    rb"(?:(?:%b)\r\n)*+" % b"|".join(rb"%x\r\n.{%d}" % (size, size) for size in range(1, _TINY_BYTES)),
+    re.DOTALL,
+).match
+
 
 class Body:
     """A body that the app ends by closing. `sink` is shown the content, without any framing."""
@@ -22,11 +30,18 @@ class Body:
         self.done = False
         self.sink: ContentSink | None = None
 
-    def advance(self, data: bytes, pos: int) -> int:
+    def advance(self, data: bytes, pos: int, one_chunk: bool = False) -> int:
         """Consume some of `data`, never past the body's end, and return the new position."""
         if self.sink:
             self.sink(data, pos, len(data))
         return len(data)
+
+    @property
+    def skippable(self) -> int:
+        return 0 if self.sink else sys.maxsize
+
+    def skip(self, count: int) -> None:
+        """Consume `count` bytes, no more than are `skippable`, without seeing them."""
 
 
 class SizedBody(Body):
@@ -36,11 +51,19 @@ class SizedBody(Body):
         self.done = False
         self.remaining = length
 
-    def advance(self, data: bytes, pos: int) -> int:
+    def advance(self, data: bytes, pos: int, one_chunk: bool = False) -> int:
         end = min(len(data), pos + self.remaining)
         self.remaining -= end - pos
         self.done = not self.remaining
         return end
+
+    @property
+    def skippable(self) -> int:
+        return self.remaining
+
+    def skip(self, count: int) -> None:
+        self.remaining -= count
+        self.done = not self.remaining
 
 
 class _Line(Enum):
@@ -50,8 +73,6 @@ class _Line(Enum):
 
 
 class ChunkedBody(Body):
-    """`advance` stops after every chunk."""
-
     __slots__ = ("_expects", "_line", "_remaining")
 
     def __init__(self) -> None:
@@ -64,8 +85,17 @@ class ChunkedBody(Body):
     def between_chunks(self) -> bool:
         return self._expects is _Line.SIZE and not self._line
 
-    def advance(self, data: bytes, pos: int) -> int:
+    @property
+    def skippable(self) -> int:
+        return 0 if self.sink else self._remaining
+
+    def skip(self, count: int) -> None:
+        self._remaining -= count
+
+    def advance(self, data: bytes, pos: int, one_chunk: bool = False) -> int:
         size = len(data)
+        if not one_chunk and self.between_chunks:
+            pos = skip_plain_chunks(data, pos, self.sink)
         while pos < size:
             if self._remaining:
                 end = min(size, pos + self._remaining)
@@ -96,16 +126,18 @@ class ChunkedBody(Body):
         return pos
 
 
-def skip_plain_chunks(data: bytes, pos: int) -> int | None:
-    """The position after the whole chunks at `pos`, or None if they end both the body and `data`."""
+def skip_plain_chunks(data: bytes, pos: int, sink: ContentSink | None = None) -> int:
+    """The position after the whole chunks at `pos`. The body's last chunk, which is empty, is not passed."""
     while line := _match_plain_size(data, pos):
-        length = int(line[1], 16)
-        end = line.end() + length + 2
-        if data[end - 2 : end] != b"\r\n":
+        start, length = line.end(), int(line[1], 16)
+        end = start + length
+        if not length or data[end : end + 2] != b"\r\n":
             break
-        if not length:
-            return None if end == len(data) else pos
-        pos = end
+        pos = end + 2
+        if sink:
+            sink(data, start, end)
+        elif length < _TINY_BYTES < len(data) - pos and (run := _match_tiny_chunks(data, pos)):
+            pos = run.end()
     return pos
 
 

@@ -2,8 +2,14 @@
 
 import re
 
+from agent.protocols.checkers import CHECKER_AGENTS
 from agent.protocols.http1.body import Body, ChunkedBody, SizedBody
+from agent.protocols.streams.kinds import MEDIA_TYPES, stream_for
+from agent.protocols.streams.stream import Stream
 from agent.protocols.tracker import MAX_HEAD_BYTES, LostTrack
+
+MAX_PATH_BYTES = 512  # how much of a request's path is remembered
+_LONG_LINE = 1024
 
 METHOD = rb"[!#$%&'*+.^_`|~0-9A-Za-z-]{1,64}"
 REQUEST_LINE = rb"(%b) ([^\0- ]++) HTTP/1\.([01])\r?\n" % METHOD
@@ -15,13 +21,24 @@ match_status_line = re.compile(rb"HTTP/1\.([01]) ([1-9]\d\d)[ \r\n]").match
 _OTHER_FIELDS = rb"(?:(?![cCtTuU](?i:ontent-length|ransfer-encoding|pgrade[: \t]))[!-~].*+\n)*"
 _LENGTH = rb"(?i:content-length): (\d{1,18})\r\n" + _OTHER_FIELDS
 match_plain_request = re.compile(
-    rb"(?!CONNECT )([A-Z]{1,64}+) [!-~]++ HTTP/1\.[01]\r\n%b(?:\r\n|%b\r\n)" % (_OTHER_FIELDS, _LENGTH)
+    rb"(?!CONNECT )([A-Z]{1,64}+) ([!->@-~]{1,%d}+)[!-~]*+ HTTP/1\.[01]\r\n%b(?:\r\n|%b\r\n)"
+    % (MAX_PATH_BYTES, _OTHER_FIELDS, _LENGTH)
 ).match
 _CHUNKED = rb"(?i:transfer-encoding): chunked\r\n" + _OTHER_FIELDS
 match_plain_response = re.compile(
     rb"HTTP/1\.1 (?![23]04)[2-5]\d\d .*+\n%b(?:%b|%b)\r\n" % (_OTHER_FIELDS, _LENGTH, _CHUNKED)
 ).match
 
+find_checker = re.compile(
+    rb"\n(?i:user-agent):[ \t]*(?:%b)" % b"|".join(map(re.escape, CHECKER_AGENTS))
+).search
+find_stream_type = re.compile(rb"\ncontent-type:\s*(?:%b)" % b"|".join(map(re.escape, MEDIA_TYPES))).search
+
+_match_first_line = re.compile(rb"[\r\n]{0,16}" + REQUEST_LINE).match
+_match_unfinished_line = re.compile(
+    rb"[\r\n]{0,16}(?:%b(?: [^\0- ]*+(?: [HTP/1.0]{0,8}\r?)?)?)?" % METHOD
+).fullmatch
+_find_gap = re.compile(rb"[\0- ]").search
 _find_head_end = re.compile(rb"\n\r?\n").search
 _find_fields = re.compile(
     rb"\n(?:(content-(?:length|type|encoding)|transfer-encoding|upgrade)([ \t]*):([^\n]*)|[ \t])"
@@ -35,6 +52,16 @@ class PartialHead(bytearray):
     """A head that did not come in one piece."""
 
     __slots__ = ()
+
+
+def opens_with_request_line(seen: bytes, new_bytes: int) -> bool | None:
+    # Only a target can be this long. One that merely grows is not worth reading again from its start.
+    known = len(seen) - new_bytes
+    if known >= _LONG_LINE and not _find_gap(seen, known - len(" HTTP/1.1\r")):
+        return None
+    if _match_first_line(seen):
+        return True
+    return None if _match_unfinished_line(seen) else False
 
 
 def read_head(partial: PartialHead | None, data: bytes, pos: int) -> tuple[int, bytes | PartialHead]:
@@ -76,13 +103,18 @@ def framed_body(fields: Fields, minor_version: bytes, *, is_response: bool) -> B
     return SizedBody(int(length)) if int(length) else None
 
 
-def is_plain_event_stream(fields: Fields) -> bool:
-    return (
-        fields.get(b"content-type", b"").partition(b";")[0].strip() == b"text/event-stream"
-        and b"content-length" not in fields
-        and fields.get(b"content-encoding", b"identity") == b"identity"
-        and fields.get(b"transfer-encoding", b"chunked") == b"chunked"
-    )
+def stream_in(method: bytes, fields: Fields) -> Stream | None:
+    """What follows the content of a 200 response with these fields, if a goodbye could end it."""
+    if b"content-length" in fields or fields.get(b"transfer-encoding", b"chunked") != b"chunked":
+        return None
+    return stream_for(method, fields.get(b"content-type", b""), fields.get(b"content-encoding", b""))
+
+
+def without_origin(path: bytes) -> bytes:
+    """A request to a proxy names a whole URL, which may hold a password."""
+    if path.startswith(b"/") or b"://" not in path:
+        return path
+    return b"/" + path.partition(b"://")[2].partition(b"/")[2]
 
 
 def with_connection_close(head: bytes) -> bytes:

@@ -1,32 +1,46 @@
 """Tracks HTTP/1.x: which requests are outstanding, and where each message ends."""
 
+import math
+import re
+from collections.abc import Callable
+
 from agent.protocols.http1.body import Body, ChunkedBody, SizedBody, skip_plain_chunks
 from agent.protocols.http1.head import (
+    MAX_PATH_BYTES,
     Fields,
     PartialHead,
+    find_checker,
+    find_stream_type,
     framed_body,
-    is_plain_event_stream,
     match_plain_request,
     match_plain_response,
     match_request_line,
     match_status_line,
     read_fields,
     read_head,
+    stream_in,
+    without_origin,
 )
-from agent.protocols.http2.tracker import Http2
-from agent.protocols.streams.events import EventStream
+from agent.protocols.streams.stream import Stream
 from agent.protocols.tracker import (
     MAX_HEAD_BYTES,
     MAX_PIPELINE_DEPTH,
     Context,
     LostTrack,
     Opaque,
+    Request,
     Tracker,
     caught_up,
 )
-from agent.protocols.websocket.tracker import WebSocket
 
 _STATUS_START = b"HTTP/1."
+_LAST_CHUNK = b"0\r\n\r\n"
+_match_line_ends = re.compile(rb"[\r\n]+").match
+
+# A request's method, its path without the query, and when it came. A named tuple would cost far more to make.
+Asked = tuple[bytes, bytes, float]
+# Gives the tracker for an Upgrade field's value, when so many bytes of the request's body are still to come.
+Upgrades = Callable[[bytes, Context, int], Tracker | None]
 
 
 class EarlyBytes(bytearray):
@@ -39,36 +53,43 @@ class Http1(Tracker):
     """`request` and `response` are the part of a message being read, or None between messages."""
 
     __slots__ = (
+        "_answering",
         "_context",
-        "_only_health",
+        "_only_checks",
         "_switching",
-        "events",
-        "methods",
+        "_upgrades",
         "request",
         "response",
+        "stream",
+        "unanswered",
     )
     protocol = "http1"
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, upgrades: Upgrades) -> None:
         self.request: PartialHead | Body | EarlyBytes | None = None
         self.response: PartialHead | Body | None = None
-        self.methods: list[bytes] = []  # of the requests whose final response has not begun
-        self.events: EventStream | None = None  # while the response is a stream that may be ended
+        self.unanswered: list[Asked] = []  # the requests whose final response has not begun
+        self.stream: Stream | None = None  # while the response is of a kind that may be ended
+        self._answering: Asked | None = None  # valid while `response` is a body
         self._context = context
-        self._only_health = context.health_path is not None
+        self._upgrades = upgrades
+        self._only_checks = True  # every request so far was a health check
         self._switching = False
 
     def from_client(self, data: bytes) -> Tracker | None:
-        if self.request is None and not self._only_health:
+        if self.request is None:
             plain = match_plain_request(data, 0, MAX_HEAD_BYTES)
-            if plain and len(self.methods) < MAX_PIPELINE_DEPTH:
-                method, length = plain.groups()
+            if plain and len(self.unanswered) < MAX_PIPELINE_DEPTH:
+                method, path, length = plain.groups()
                 missing = plain.end() + (int(length) if length else 0) - len(data)
                 if missing >= 0:
-                    self.methods.append(method)
-                    self._context.requests["http1"] += 1
+                    context = self._context
+                    self.unanswered.append((method, path, context.moment.now))
+                    context.requests["http1"] += 1
                     if missing:
                         self.request = SizedBody(missing)
+                    if self._only_checks:
+                        self._only_checks = self.is_check(plain[0])
                     return None
         pos = 0
         try:
@@ -81,21 +102,22 @@ class Http1(Tracker):
         return None
 
     def from_app(self, data: bytes) -> Tracker | None:
-        methods = self.methods
+        unanswered = self.unanswered
         pos = 0
-        if self.response is None and methods and methods[0] != b"HEAD" and not self._switching:
+        if self.response is None and unanswered and unanswered[0][0] != b"HEAD" and not self._switching:
             plain = match_plain_response(data, 0, MAX_HEAD_BYTES)
             if plain and (length := plain[1]):
                 if (missing := plain.end() + int(length) - len(data)) >= 0:
-                    del methods[0]
                     if missing:
-                        self.response = SizedBody(missing)
+                        self.response, self._answering = SizedBody(missing), unanswered[0]
+                    del unanswered[0]
                     return None
-            elif plain and b"text/event-stream" not in plain[0].lower():
-                del methods[0]
-                if (rest := skip_plain_chunks(data, plain.end())) is None:
+            elif plain and not find_stream_type(plain[0].lower()):
+                asked = unanswered.pop(0)
+                pos = skip_plain_chunks(data, plain.end())
+                if data[pos:] == _LAST_CHUNK:
                     return None
-                self.response, pos = ChunkedBody(), rest
+                self.response, self._answering = ChunkedBody(), asked
         try:
             while pos < len(data):
                 pos, head = self.scan_response(data, pos)
@@ -118,24 +140,24 @@ class Http1(Tracker):
             if len(part) > MAX_HEAD_BYTES:
                 raise LostTrack("head_size")
             return len(data), None
-        if part is None and data[pos] in b"\r\n":
-            return pos + 1, None
+        if part is None and (blank := _match_line_ends(data, pos)):
+            return blank.end(), None
         pos, head = read_head(part, data, pos)
         self.request = head if isinstance(head, PartialHead) else None
         return pos, None if isinstance(head, PartialHead) else head
 
-    def scan_response(self, data: bytes, pos: int) -> tuple[int, bytes | None]:
+    def scan_response(self, data: bytes, pos: int, one_chunk: bool = False) -> tuple[int, bytes | None]:
         """Consume one piece. A head that this completes is returned, for `begin_response`."""
         part = self.response
         if isinstance(part, Body):
-            pos = part.advance(data, pos)
+            pos = part.advance(data, pos, one_chunk)
             if part.done:
-                self.response = self.events = None
+                self.response = self.stream = None
             return pos, None
-        if part is None and data[pos] in b"\r\n":
-            return pos + 1, None
+        if part is None and (blank := _match_line_ends(data, pos)):
+            return blank.end(), None
         pos, head = read_head(part, data, pos)
-        if not self.methods or not _STATUS_START.startswith(head[: len(_STATUS_START)]):
+        if not self.unanswered or not _STATUS_START.startswith(head[: len(_STATUS_START)]):
             raise LostTrack
         self.response = head if isinstance(head, PartialHead) else None
         return pos, None if isinstance(head, PartialHead) else head
@@ -143,13 +165,14 @@ class Http1(Tracker):
     def begin_request(self, head: bytes) -> None:
         if not (line := match_request_line(head)):
             raise LostTrack
-        if len(self.methods) >= MAX_PIPELINE_DEPTH:
+        if len(self.unanswered) >= MAX_PIPELINE_DEPTH:
             raise LostTrack("pipeline_depth")
         fields = read_fields(head)
         self.request = framed_body(fields, line[3], is_response=False)
-        self.methods.append(line[1])
+        path = line[2][:MAX_PATH_BYTES].partition(b"?")[0]
+        self.unanswered.append((line[1], path, self._context.moment.now))
         self._context.requests["http1"] += 1
-        self._only_health = self._only_health and self.is_health_check(head)
+        self._only_checks = self._only_checks and self.is_check(head)
         self._switching = line[1] == b"CONNECT" or b"upgrade" in fields
         if self.request is None:
             self._end_request()
@@ -159,39 +182,42 @@ class Http1(Tracker):
         if not (line := match_status_line(head)):
             raise LostTrack
         status, fields = int(line[2]), read_fields(head)
-        may_switch = self._switching and len(self.methods) == 1
+        may_switch = self._switching and len(self.unanswered) == 1
         if status == 101:
             if not may_switch:
                 raise LostTrack
             return self._upgraded(fields)
         if status < 200:
             return None
-        method = self.methods.pop(0)
+        self._answering = self.unanswered.pop(0)
+        method = self._answering[0]
         if method == b"CONNECT" and status < 300:
             return Opaque()
         if method != b"HEAD" and status not in (204, 304):
             self.response = body = framed_body(fields, line[1], is_response=True)
-            if body and method == b"GET" and status == 200 and is_plain_event_stream(fields):
-                self.events = EventStream()
-                body.sink = self.events.feed
+            if body and status == 200 and (stream := stream_in(method, fields)):
+                self.stream, body.sink = stream, stream.feed
         return self._stay_http1() if may_switch else None
 
     def skippable(self, from_client: bool) -> int:
         body = self.request if from_client else self.response
-        return body.remaining if isinstance(body, SizedBody) else 0
+        return body.skippable if isinstance(body, Body) else 0
 
     def skip(self, from_client: bool, count: int) -> None:
         body = self.request if from_client else self.response
-        assert isinstance(body, SizedBody)
-        body.remaining -= count
-        if body.remaining:
+        assert isinstance(body, Body)
+        body.skip(count)
+        if not body.done:
             return
         if from_client:
             self._end_request()
         else:
             self.response = None
 
-    def is_health_check(self, head: bytes) -> bool:
+    def is_check(self, head: bytes) -> bool:
+        return find_checker(head) is not None or self.asks_for_health_path(head)
+
+    def asks_for_health_path(self, head: bytes) -> bool:
         if self._context.health_path is None or not (line := match_request_line(head)):
             return False
         return self._context.health_path in (line[2], line[2].partition(b"?")[0])
@@ -207,17 +233,38 @@ class Http1(Tracker):
 
     @property
     def may_never_end(self) -> bool:
-        return self.events is not None
+        return self.oldest_stream_began_at < math.inf
+
+    @property
+    def oldest_request(self) -> Request | None:
+        if not (asked := self._oldest):
+            return None
+        method, path, began_at = asked
+        return Request(method.decode(), without_origin(path).decode("ascii", "backslashreplace"), began_at)
+
+    @property
+    def oldest_stream_began_at(self) -> float:
+        may_end = self.stream.may_end if self.stream else self.is_long_poll
+        return asked[2] if may_end and (asked := self._oldest) else math.inf
+
+    @property
+    def is_long_poll(self) -> bool:
+        """Whether the app is sitting on a GET that it is known to answer only when it has news."""
+        prefixes = self._context.long_poll_paths
+        if not (prefixes and self.unanswered) or self.response is not None or self._switching:
+            return False
+        method, path, _ = self.unanswered[0]
+        return method == b"GET" and without_origin(path).startswith(prefixes)
 
     @property
     def carries_traffic(self) -> bool:
-        if self._only_health and isinstance(self.request, PartialHead) and self.request.count(b"\n"):
-            return not self.is_health_check(bytes(self.request))
-        return not self._only_health
+        if self._only_checks and isinstance(self.request, PartialHead) and self.request.count(b"\n"):
+            return not self.is_check(bytes(self.request))
+        return not self._only_checks
 
     @property
     def requests_in_flight(self) -> int:
-        return len(self.methods) + isinstance(self.response, Body)
+        return len(self.unanswered) + isinstance(self.response, Body)
 
     @property
     def ends_by_close(self) -> bool:
@@ -226,6 +273,12 @@ class Http1(Tracker):
     @property
     def unfinished(self) -> bool:
         return self.requests_in_flight > self.ends_by_close
+
+    @property
+    def _oldest(self) -> Asked | None:
+        if isinstance(self.response, Body):
+            return self._answering
+        return self.unanswered[0] if self.unanswered else None
 
     def _end_request(self) -> None:
         self.request = EarlyBytes() if self._switching else None
@@ -238,11 +291,9 @@ class Http1(Tracker):
         return self.from_client(bytes(early))
 
     def _upgraded(self, fields: Fields) -> Tracker:
-        upgrade, request = fields.get(b"upgrade"), self.request
-        early = bytes(request) if isinstance(request, EarlyBytes) else b""
-        if upgrade == b"websocket" and isinstance(request, EarlyBytes):
-            return caught_up(WebSocket(), early)
-        if upgrade == b"h2c" and isinstance(request, EarlyBytes | SizedBody):
-            unsent_body = request.remaining if isinstance(request, SizedBody) else 0
-            return caught_up(Http2.upgraded(self._context, unsent_body), early)
-        return Opaque()
+        request = self.request
+        if not isinstance(request, EarlyBytes | SizedBody):
+            return Opaque()
+        unsent_body = request.remaining if isinstance(request, SizedBody) else 0
+        successor = self._upgrades(fields.get(b"upgrade", b""), self._context, unsent_body) or Opaque()
+        return caught_up(successor, bytes(request) if isinstance(request, EarlyBytes) else b"")

@@ -19,6 +19,8 @@ _KINDS: dict[tuple[bytes, bytes], Callable[[], Stream]] = {
     (b"application/connect", b"identity"): ConnectStream,
 }
 
+MEDIA_TYPES = sorted({media_type for media_type, _ in _KINDS})
+
 
 def stream_for(method: bytes, content_type: bytes, content_encoding: bytes = b"") -> Stream | None:
     """What follows the content of a 200 response of unknown length, if it is of a kind that can be ended.

@@ -1,0 +1,30 @@
+"""A new protocol takes one file and one row."""
+
+import pytest
+
+from agent.protocols.table import PROTOCOLS
+from tests.protocols import toy
+from tests.support.messages import UPGRADE, UPGRADED
+
+
+@pytest.fixture
+def with_row(monkeypatch):
+    monkeypatch.setitem(PROTOCOLS, "toy", toy.ROW)
+
+
+def test_without_its_row_a_protocol_is_opaque(wire):
+    wire.client(toy.HELLO)
+    assert wire.tracker.protocol == "tcp"
+
+
+def test_a_row_has_a_protocol_recognised_and_told_to_leave(with_row, wire):
+    wire.client(toy.HELLO)
+    assert wire.leave() == b""
+    assert wire.app(b"hello\n") == b"hello\n" + toy.BYE
+    assert wire.counts == {"toy": 1}
+
+
+def test_a_row_has_a_protocol_reached_by_an_upgrade(with_row, wire):
+    wire.client(UPGRADE.replace(b"WebSocket", b"toy"))
+    wire.app(UPGRADED.replace(b"websocket", b"Toy"))
+    assert wire.leave() == toy.BYE

@@ -1,0 +1,72 @@
+"""A whole protocol in one file. The client says "TOY", and then each of its lines gets one line in answer.
+
+`python -m tests.protocols.toy run` is the agent with this protocol's row in its table.
+"""
+
+import sys
+
+from agent.base.pace import Pace
+from agent.protocols.goodbye import Goodbye
+from agent.protocols.table import PROTOCOLS, Opening, Row, Upgrade
+from agent.protocols.tracker import Tracker
+
+HELLO, BYE = b"TOY\n", b"BYE\n"
+
+
+class Toy(Tracker):
+    protocol = "toy"
+    may_never_end = False
+    requests_in_flight = 0
+
+    def __init__(self, context):
+        self._counts = context.requests
+
+    def from_client(self, data):
+        self._counts["toy"] += data.count(b"\n")
+        self.requests_in_flight += data.count(b"\n")
+
+    def from_app(self, data):
+        self.requests_in_flight -= data.count(b"\n")
+
+
+class ToyGoodbye(Goodbye):
+    told = False
+
+    def from_client(self, data, now):
+        self.tracker.from_client(data)
+        self.out.to_app.append(data)
+
+    def from_app(self, data, now):
+        self.tracker.from_app(data)
+        self.out.to_client.append(data)
+
+    def leave(self, now):
+        self.told = True
+
+    def stay(self):
+        self.told = False
+
+    def advance(self, now):
+        if self.told and not self.tracker.requests_in_flight and not self.out.finished:
+            self.out.to_client.append(BYE)
+            self.out.finished = True
+
+
+def says_hello(seen, new_bytes):
+    return None if len(seen) < len(HELLO) and HELLO.startswith(seen) else seen.startswith(HELLO)
+
+
+ROW = Row(
+    "toy",
+    ToyGoodbye,
+    Pace.NEVER,
+    has_requests=True,
+    opening=Opening(says_hello, Toy),
+    upgrade=Upgrade(b"toy", lambda context, unsent_body: Toy(context)),
+)
+
+if __name__ == "__main__":
+    PROTOCOLS[ROW.name] = ROW
+    from agent.cli import main
+
+    sys.exit(main())
