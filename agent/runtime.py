@@ -24,6 +24,7 @@ from agent.lifecycle.machine import Caller, Lifecycle
 from agent.lifecycle.report import Report
 from agent.lifecycle.start_gate import StartGate
 from agent.options.consul import consul_options
+from agent.options.lifecycle import lifecycle_options
 from agent.options.relay import relay_options
 from agent.options.workload import health_options
 from agent.protocols.table import PROTOCOLS
@@ -82,7 +83,7 @@ class Agent:
         self._discovery = create_discovery(consul_options(settings))
         self._lifecycle = Lifecycle(
             self._loop,
-            settings.timing,
+            lifecycle_options(settings),
             StartGate(settings.min_healthy_time, settings.start_timeout, settings.max_failed_starts),
             self._relay,
             self._discovery,

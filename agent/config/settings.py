@@ -21,7 +21,6 @@ from agent.config.variables import (
     shown_variable,
     written_ports,
 )
-from agent.lifecycle.timing import Timing
 
 __all__ = ["MAIN_PORT", "VARIABLE_NAMES", "Address", "Port", "Settings", "SettingsError", "load_settings"]
 
@@ -56,11 +55,6 @@ class Settings(Variables):
     @property
     def effective_consul_mode(self) -> Literal["register", "adopt", "off"]:
         return consul_mode_of(self, self.nomad_alloc_id)
-
-    @property
-    def timing(self) -> Timing:
-        grace = None if self.stream_grace == "auto" else self.stream_grace
-        return Timing(self.timeout, self.min_delay, self.quiet, self.spread, grace)
 
     @property
     def kill_timeout(self) -> float:

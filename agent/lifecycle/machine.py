@@ -207,7 +207,9 @@ class Lifecycle:
     def _step_withdrawing(self, now: float) -> None:
         ends_at = self._min_delay_ends_at
         if self._discovery.withdrawal is Withdrawal.PENDING:
-            ends_at = self._triggered_at + self._timing.consul_wait
+            ends_at = self._timing.confirmation_due_at(
+                self._triggered_at + self._timing.min_delay, self._deadline
+            )
         if now < min(ends_at, self._deadline):
             self._alarm.ring_by(ends_at)
             return
@@ -320,7 +322,7 @@ class Lifecycle:
     @property
     def _doors_close_at(self) -> float:
         is_open = self.phase is Phase.SHEDDING and not self._tally.listeners_closed_early
-        return self._deadline - self._timing.closed_doors if is_open else math.inf
+        return self._deadline - self._timing.last_stretch if is_open else math.inf
 
     @property
     def _withdrawal(self) -> Withdrawal:

@@ -13,6 +13,7 @@ from agent.config.settings import Settings, SettingsError, load_settings
 from agent.consul.diagnosis import Finding, diagnose
 from agent.lifecycle.timing import last_close_at
 from agent.options.consul import consul_options
+from agent.options.lifecycle import lifecycle_options
 from agent.workload.probe import probe_app
 
 NOMAD_MAX_KILL_TIMEOUT = 30  # the default of a client's max_kill_timeout
@@ -79,14 +80,14 @@ def _checks(settings: Settings, findings: list[Finding]) -> Iterator[str]:
 
 
 def _timeline(settings: Settings) -> Iterator[str]:
-    shedding, deadline, grace = settings.min_delay, settings.timeout, settings.timing.stream_grace
-    timing = settings.timing
+    timing = lifecycle_options(settings)
+    shedding, deadline, grace = timing.min_delay, timing.timeout, timing.stream_grace
     last_close = last_close_at(shedding, deadline)
     first_close = min(shedding + settings.quiet, last_close)
     withdrawal, lag = "readiness fails", ""
     if settings.effective_consul_mode != "off":
         withdrawal += " and Consul is told"
-        lag = f" (up to {timing.consul_wait - shedding:g}s later if Consul lags)"
+        lag = f" (up to {timing.confirmation_due_at(shedding, deadline) - shedding:g}s later if Consul lags)"
     events = [
         (0.0, f"withdrawing: {withdrawal}; traffic is served as usual"),
         (shedding, f"shedding: connections are told to leave{lag}"),
@@ -94,7 +95,7 @@ def _timeline(settings: Settings) -> Iterator[str]:
         (first_close, "WebSockets start to be closed, if new connections have stopped"),
         (shedding + settings.idle_grace, "idle HTTP/1.x connections are closed"),
         (
-            max(shedding, deadline - timing.closed_doors),
+            max(shedding, deadline - timing.last_stretch),
             "the listeners close, if new connections still arrive",
         ),
         (last_close, "the last streams and opaque connections are ended"),
