@@ -2,12 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
+from agent.consul.options import ConsulOptions
 from agent.lifecycle.interfaces import Discovery, Withdrawal
-
-if TYPE_CHECKING:
-    from agent.config.settings import Settings
 
 
 class ManagedDiscovery(Discovery, Protocol):
@@ -47,14 +45,14 @@ class NoDiscovery:
         return {"mode": "off", "services": [], "error": None}
 
 
-def create_discovery(settings: "Settings") -> ManagedDiscovery:
+def create_discovery(options: ConsulOptions) -> ManagedDiscovery:
     """Call it inside the running loop. Only a mode that uses py-consul pays for importing it."""
-    if settings.effective_consul_mode == "register":
+    if options.mode == "register":
         from agent.consul.register import Registrar
 
-        return Registrar(settings)
-    if settings.effective_consul_mode == "adopt":
+        return Registrar(options)
+    if options.mode == "adopt":
         from agent.consul.adopt import Adopter
 
-        return Adopter(settings)
+        return Adopter(options)
     return NoDiscovery()

@@ -4,17 +4,14 @@ Deregistering would not last, since Nomad puts back what it misses.
 """
 
 import time
-from typing import TYPE_CHECKING
 
 from agent.base.logs import Logger
+from agent.consul.catalog import CatalogState
 from agent.consul.client import Registration
 from agent.consul.errors import ConsulError
+from agent.consul.options import ConsulOptions
 from agent.consul.reconciler import Reconciler, all_of
-from agent.consul.watch import Sight
 from agent.lifecycle.interfaces import Withdrawal
-
-if TYPE_CHECKING:
-    from agent.config.settings import Settings
 
 # Tells our maintenance from an operator's, across restarts and versions: never reword it.
 OWN_REASON = "drain-agent: draining or not ready"
@@ -23,18 +20,13 @@ CATALOG_SYNC_SECONDS = 1.0
 log = Logger(__name__)
 
 
-def id_prefix(settings: "Settings") -> str:
-    """How the ids of this allocation's services begin, those of its Connect proxies too."""
-    return f"_nomad-task-{settings.nomad_alloc_id}-"
-
-
 class Adopter(Reconciler):
     mode = "adopt"
 
-    def __init__(self, settings: "Settings") -> None:
-        super().__init__(settings.consul)
-        self._prefix = id_prefix(settings)
-        self._is_optional = settings.consul_mode == "auto"
+    def __init__(self, options: ConsulOptions) -> None:
+        super().__init__(options.endpoint)
+        self._prefix = options.id_prefix
+        self._is_optional = options.is_optional
         self._has_been_ready = False
         self._warned_of_none = False
         self._lifted_at: dict[str, float] = {}
@@ -78,11 +70,11 @@ class Adopter(Reconciler):
     def _forget_replaced(self) -> None:
         """An update in place can give a service a new id. One that is just gone may precede a signal."""
         names = {found.service.name for found in self._local.values()}
-        for id_, watch in list(self._watches.items()):
-            if id_ not in self._local and watch.sight is Sight.GONE and watch.service.name in names:
-                watch.cancel()
-                self._faults.clear(watch)
-                del self._watches[id_], self._services[id_]
+        for id_, entry in list(self._entries.items()):
+            if id_ not in self._local and entry.state is CatalogState.GONE and entry.service.name in names:
+                entry.cancel()
+                self._faults.clear(entry)
+                del self._entries[id_], self._services[id_]
 
     async def _converge(self, found: Registration) -> bool:
         id_, reason = found.service.id, found.maintenance_reason
@@ -104,11 +96,11 @@ class Adopter(Reconciler):
         return reached
 
     async def _is_stuck_in_catalog(self, found: Registration) -> bool:
-        """Consul lifts a maintenance from the catalog with the token that set it, which may be revoked."""
+        """Older Consul lifts a maintenance from the catalog with the token that set it, even if revoked."""
         id_ = found.service.id
         if id_ not in self._lifted_at or time.monotonic() < self._lifted_at[id_] + CATALOG_SYNC_SECONDS:
             return False
-        if (await self._client.listing(found.service, index=0, wait=0)).in_maintenance:
+        if (await self._client.listing(found.service)).in_maintenance:
             return True
         del self._lifted_at[id_]
         return False

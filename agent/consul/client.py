@@ -5,7 +5,7 @@ import contextlib
 import json
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from consul import Check, ConsulException, base
@@ -13,6 +13,7 @@ from consul.callback import CB
 
 from agent.config.consul_variables import ConsulEndpoint
 from agent.consul.errors import ConsulError, Failure
+from agent.consul.options import Service
 from agent.consul.transport import Transport
 
 REQUEST_TIMEOUT = 3.0
@@ -20,24 +21,7 @@ CHECK_TTL = 10
 DEREGISTER_AFTER = "1m"  # the least that Consul allows
 # Older versions answer 500 for an id that they do not know.
 _UNKNOWN_ID = ("unknown service", "unknown check", "does not have associated ttl")
-
-
-@dataclass(frozen=True)
-class Service:
-    id: str
-    name: str
-    port: int = 0
-    address: str = ""
-    tags: tuple[str, ...] = ()
-    meta: dict[str, str] = field(default_factory=dict)
-
-    @property
-    def check_id(self) -> str:
-        return f"service:{self.id}"
-
-    @property
-    def maintenance_check_id(self) -> str:
-        return f"_service_maintenance:{self.id}"
+_NODE_CHECKS = 'ServiceID == ""'
 
 
 @dataclass(frozen=True)
@@ -48,6 +32,7 @@ class Registration:
     node: str | None
     check_status: str | None
     maintenance_reason: str | None
+    is_failing: bool  # one of its checks is critical, or one of its node's
 
 
 @dataclass(frozen=True)
@@ -102,7 +87,8 @@ class ConsulClient:
         if not services:
             return {}
         async with self._call("checks"):
-            checks = await self._api.agent.checks(" or ".join(f"ServiceID contains {part}" for part in parts))
+            wanted = [_NODE_CHECKS, *(f"ServiceID contains {part}" for part in parts)]
+            checks = await self._api.agent.checks(" or ".join(wanted))
             return {service.id: _registration_from(service, checks) for service in services}
 
     async def register(self, service: Service) -> None:
@@ -140,12 +126,10 @@ class ConsulClient:
             "maintenance", lambda: self._api.agent.service.maintenance(service_id, enable, reason)
         )
 
-    async def listing(self, service: Service, index: int, wait: int) -> Listing:
-        """With an index, block for up to `wait` seconds until the service's entries change."""
-        # Consul adds up to a sixteenth to the wait.
-        async with self._call("health", wait * 17 / 16 if index else 0):
-            new_index, entries = await self._api.health.service(
-                service.name, index=index, wait=f"{wait}s", filter_expr=f"Service.ID == {_quoted(service.id)}"
+    async def listing(self, service: Service) -> Listing:
+        async with self._call("health"):
+            index, entries = await self._api.health.service(
+                service.name, filter_expr=f"Service.ID == {_quoted(service.id)}"
             )
             # Not `?passing`: DNS and Envoy still send traffic to an instance with a warning.
             offered_on = {
@@ -154,12 +138,12 @@ class ConsulClient:
                 if entry["Service"]["ID"] == service.id
             }
             check_ids = {check["CheckID"] for entry in entries for check in entry["Checks"]}
-            return Listing(int(new_index), offered_on, service.maintenance_check_id in check_ids)
+            return Listing(int(index), offered_on, service.maintenance_check_id in check_ids)
 
     async def shows_node(self, node: str) -> bool:
         """A token without node:read gets empty lists, not an error."""
         async with self._call("node"):
-            _, checks = await self._api.health.node(node, filter_expr='ServiceID == ""')
+            _, checks = await self._api.health.node(node, filter_expr=_NODE_CHECKS)
             return bool(checks)
 
     async def shows_any_node(self) -> bool:
@@ -191,10 +175,10 @@ class ConsulClient:
                     raise
 
     @contextlib.asynccontextmanager
-    async def _call(self, operation: str, blocks_for: float = 0) -> AsyncIterator[None]:
+    async def _call(self, operation: str) -> AsyncIterator[None]:
         self.refresh_token()
         try:
-            async with asyncio.timeout(REQUEST_TIMEOUT + blocks_for):
+            async with asyncio.timeout(REQUEST_TIMEOUT):
                 yield
         except ConsulError as refused:
             failure, detail, status = refused.failure, str(refused), refused.status
@@ -224,9 +208,11 @@ def _service_from(record: dict[str, Any]) -> Service:
 def _registration_from(service: Service, checks: dict[str, Any]) -> Registration:
     # Enterprise versions put the namespace in the keys.
     own = {check["CheckID"]: check for check in checks.values() if check["ServiceID"] == service.id}
+    relevant = [*own.values(), *(check for check in checks.values() if not check["ServiceID"])]
     return Registration(
         service,
-        node=next((check["Node"].lower() for check in own.values()), None),
+        node=next((check["Node"].lower() for check in relevant), None),
         check_status=own.get(service.check_id, {}).get("Status"),
         maintenance_reason=own.get(service.maintenance_check_id, {}).get("Notes"),
+        is_failing=any(check["Status"] == "critical" for check in relevant),
     )

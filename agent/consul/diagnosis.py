@@ -1,15 +1,10 @@
 """Whether Consul will do what the settings ask of it, found out by reading only."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from agent.consul.adopt import id_prefix
 from agent.consul.client import ConsulClient, Registration
 from agent.consul.errors import ConsulError, Failure
-from agent.consul.register import services_of
-
-if TYPE_CHECKING:
-    from agent.config.settings import Settings
+from agent.consul.options import ConsulOptions
 
 _OR_TURN_OFF = "If the service is not in Consul, set DRAIN_CONSUL_MODE=off."
 _GRANT_NODES = "Add to the token's policy: " + 'node_prefix "" { policy = "read" }'
@@ -25,29 +20,29 @@ class Finding:
     fix: str = ""
 
 
-async def diagnose(settings: "Settings") -> list[Finding]:
-    if settings.effective_consul_mode == "off":
+async def diagnose(options: ConsulOptions) -> list[Finding]:
+    if options.mode == "off":
         return [Finding(True, "Consul", "not used: readiness alone withdraws the instance")]
-    client = ConsulClient(settings.consul)
+    client = ConsulClient(options.endpoint)
     findings: list[Finding] = []
     try:
-        await _examine(client, settings, findings)
+        await _examine(client, options, findings)
     except ConsulError as error:
-        findings.append(_failed(error, settings))
+        findings.append(_failed(error, options))
     finally:
         await client.close()
     return findings
 
 
-async def _examine(client: ConsulClient, settings: "Settings", findings: list[Finding]) -> None:
-    adopting = settings.effective_consul_mode == "adopt"
-    own = [] if adopting else services_of(settings)
-    found = await client.registrations([id_prefix(settings)] if adopting else [service.id for service in own])
+async def _examine(client: ConsulClient, options: ConsulOptions, findings: list[Finding]) -> None:
+    adopting = options.mode == "adopt"
+    own = [] if adopting else list(options.services)
+    found = await client.registrations([options.id_prefix] if adopting else [service.id for service in own])
     if not await client.has_leader():
-        detail = f"{settings.consul} answers, but its cluster has no leader"
+        detail = f"{options.endpoint} answers, but its cluster has no leader"
         findings.append(Finding(False, "Consul", detail, "Check Consul's servers."))
         return
-    findings.append(Finding(True, "Consul", f"{settings.consul} answers"))
+    findings.append(Finding(True, "Consul", f"{options.endpoint} answers"))
     if adopting:
         own = [registration.service for registration in found.values()]
         findings.append(_adoption(sorted(service.name for service in own)))
@@ -56,14 +51,14 @@ async def _examine(client: ConsulClient, settings: "Settings", findings: list[Fi
     findings.append(await _node_read(client, list(found.values())))
 
 
-def _failed(error: ConsulError, settings: "Settings") -> Finding:
+def _failed(error: ConsulError, options: ConsulOptions) -> Finding:
     if error.failure is Failure.DENIED:
         fix = "Set CONSUL_HTTP_TOKEN or CONSUL_HTTP_TOKEN_FILE to a valid token."
-        return Finding(False, "Consul token", f"{settings.consul} denies access ({error})", fix)
+        return Finding(False, "Consul token", f"{options.endpoint} denies access ({error})", fix)
     fix = "Check CONSUL_HTTP_ADDR and Consul's TLS variables."
-    if settings.consul.host == "127.0.0.1" and not settings.consul.socket_path:
+    if options.endpoint.host == "127.0.0.1" and not options.endpoint.socket_path:
         fix += " In a container or a bridge network, 127.0.0.1 is not the host."
-    return Finding(False, "Consul", f"{settings.consul} cannot be used ({error})", f"{fix} {_OR_TURN_OFF}")
+    return Finding(False, "Consul", f"{options.endpoint} cannot be used ({error})", f"{fix} {_OR_TURN_OFF}")
 
 
 def _adoption(names: list[str]) -> Finding:

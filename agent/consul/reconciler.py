@@ -1,25 +1,28 @@
-"""What registering and adopting share: keep Consul as the lifecycle wishes, and trust only reads.
+"""What registering and adopting share: keep Consul as the lifecycle wants it, and trust only reads.
 
-A round reads the local Consul agent and writes whatever differs from the wish. Only a round that
-finds nothing to change is settled. So a lost reply, a write that lands late and a Consul that forgot
-are all one case: the next round sees it. Apart from that, a `Watch` on each service follows the
-catalog, and the withdrawal is judged from those alone.
+A round reads the local Consul agent and writes whatever differs from what is wanted. Only a round
+that finds nothing to change is settled. So a lost reply, a write that lands late and a Consul that
+forgot are all one case: the next round sees it. Apart from that, a `CatalogEntry` for each service
+follows the catalog, and the withdrawal is judged from those alone.
 """
 
 import asyncio
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from typing import Any
 
 from agent.config.consul_variables import ConsulEndpoint
-from agent.consul.client import ConsulClient, Registration, Service
+from agent.consul.catalog import CatalogEntry, CatalogState
+from agent.consul.client import ConsulClient, Registration
 from agent.consul.errors import ConsulError, Failure, FaultLog
+from agent.consul.options import Service
 from agent.consul.repeater import Repeater, backoff
-from agent.consul.watch import Sight, Watch
 from agent.lifecycle.interfaces import Withdrawal
 
 INTERVAL = 2.0
-WITHDRAWN_INTERVAL = 0.5
+QUICK_INTERVAL = 0.5  # while withdrawn, and while the first offer is expected
+FIRST_OFFER_SECONDS = 30.0
 CLOSING_INTERVAL = 0.05
 PROMPT_ROUNDS = 4  # a change that takes more rounds of writing than this does not stick
 NOT_KEPT = "Consul does not keep what the agent writes: does something else use the same service id?"
@@ -37,19 +40,20 @@ class Reconciler(ABC):
         self._writes: set[asyncio.Task[None]] = set()
         self._services: dict[str, Service] = {}
         self._local: dict[str, Registration] = {}
-        self._watches: dict[str, Watch] = {}
+        self._entries: dict[str, CatalogEntry] = {}
         self._reached: dict[str, str] = {}  # service id -> the goal that Consul last accepted or showed
         self._drifted: set[str] = set()
         self._failures = self._unsettled_rounds = 0
         self._running = self._ready = self._withdrawn = self._seen_offered = False
         self._has_written = self._is_settled = False
+        self._ready_changed_at = 0.0
         self._closed: asyncio.Event | None = None
         self._on_change: Callable[[], None] | None = None
         self._announced = Withdrawal.NONE
 
     @abstractmethod
     async def _reconcile(self) -> bool:
-        """One round. True if Consul was already as wished."""
+        """One round. True if Consul was already as wanted."""
 
     def start(self) -> None:
         self._running = True
@@ -57,33 +61,35 @@ class Reconciler(ABC):
 
     def set_ready(self, ready: bool) -> None:
         if ready != self._ready:
-            self._ready = ready
+            self._ready, self._ready_changed_at = ready, time.monotonic()
             if not self._withdrawn:
-                self._wish_changed()
+                self._goal_changed()
 
     def withdraw(self, on_change: Callable[[], None]) -> None:
         self._withdrawn, self._on_change = True, on_change
-        self._wish_changed()
+        self._goal_changed()
         self._announced = self.withdrawal
 
     def resume(self) -> None:
         if self._withdrawn and not self._closed:
             self._withdrawn, self._on_change = False, None
-            self._wish_changed()
+            self._goal_changed()
 
     @property
     def withdrawal(self) -> Withdrawal:
         if not self._seen_offered:
             return Withdrawal.UNCONFIRMED
-        watches = self._watches.values()
-        if any(watch.sight is Sight.OFFERED or not watch.is_current for watch in watches):
+        entryes = self._entries.values()
+        if any(entry.state is CatalogState.OFFERED or not entry.is_fresh for entry in entryes):
             return Withdrawal.PENDING
-        if any(watch.sight is Sight.HIDDEN for watch in watches):
+        if any(entry.state is CatalogState.UNKNOWN for entry in entryes):
             return Withdrawal.UNCONFIRMED
         return Withdrawal.CONFIRMED
 
     def status(self) -> dict[str, Any]:
-        offered = {watch.service.id for watch in self._watches.values() if watch.sight is Sight.OFFERED}
+        offered = {
+            entry.service.id for entry in self._entries.values() if entry.state is CatalogState.OFFERED
+        }
         services = [
             {"id": id_, "name": service.name, "registered": id_ in self._local, "offered": id_ in offered}
             for id_, service in self._services.items()
@@ -91,7 +97,7 @@ class Reconciler(ABC):
         return {"mode": self.mode, "services": services, "error": self._faults.current}
 
     async def close(self, timeout: float) -> None:
-        has_work = (self._watches or self._has_written) and not (self._withdrawn and self._is_settled)
+        has_work = (self._entries or self._has_written) and not (self._withdrawn and self._is_settled)
         self._withdrawn, self._on_change, self._closed = True, None, asyncio.Event()
         try:
             if self._running and has_work:
@@ -103,7 +109,7 @@ class Reconciler(ABC):
         finally:
             self._running = False
             tasks = [*self._rounds.cancel(), *self._writes]
-            tasks += [task for watch in self._watches.values() for task in watch.cancel()]
+            tasks += [task for entry in self._entries.values() for task in entry.cancel()]
             for write in self._writes:
                 write.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
@@ -113,13 +119,22 @@ class Reconciler(ABC):
     def _wants_traffic(self) -> bool:
         return self._ready and not self._withdrawn
 
-    def _wish_changed(self) -> None:
+    @property
+    def _expects_first_offer(self) -> bool:
+        """Nomad's own check brings it, unannounced. A withdrawal is confirmed only once it has been seen."""
+        is_recent = time.monotonic() < self._ready_changed_at + FIRST_OFFER_SECONDS
+        return self._ready and is_recent and bool(self._entries) and not self._seen_offered
+
+    def _goal_changed(self) -> None:
         if not self._running:
             return
         self._is_settled = False
         self._failures = self._unsettled_rounds = 0
-        for watch in self._watches.values():
-            watch.look_again()
+        for entry in self._entries.values():
+            if self._withdrawn:
+                entry.begin_withdrawal()
+            else:
+                entry.end_withdrawal()
         if self._wants_traffic:
             self._rounds.wake()
         else:
@@ -135,7 +150,7 @@ class Reconciler(ABC):
         self._is_settled = False
         could_be_overtaken = self._writes_may_land()
         try:
-            was_as_wished = await self._reconcile()
+            was_in_order = await self._reconcile()
         except ConsulError as error:
             self._report(error)
             if self._closed and error.is_refusal:
@@ -143,16 +158,16 @@ class Reconciler(ABC):
             self._failures += 1
             return backoff(1 if self._closed else self._failures)
         self._failures = 0
-        self._unsettled_rounds = 0 if was_as_wished else self._unsettled_rounds + 1
+        self._unsettled_rounds = 0 if was_in_order else self._unsettled_rounds + 1
         if self._unsettled_rounds > PROMPT_ROUNDS:
             self._faults.report(self, NOT_KEPT, "what was written does not show when it is read back")
             return backoff(self._unsettled_rounds - PROMPT_ROUNDS)
-        if not was_as_wished:
+        if not was_in_order:
             return 0
         self._faults.clear(self)
         self._is_settled = not could_be_overtaken
         if not self._closed:
-            return WITHDRAWN_INTERVAL if self._withdrawn else INTERVAL
+            return QUICK_INTERVAL if self._withdrawn or self._expects_first_offer else INTERVAL
         if self._is_settled:
             self._closed.set()
         return CLOSING_INTERVAL
@@ -163,11 +178,15 @@ class Reconciler(ABC):
         self._local = {id_: registration for id_, registration in found.items() if is_ours(registration)}
         for id_, registration in self._local.items():
             service = self._services.setdefault(id_, registration.service)
-            if id_ not in self._watches:
-                self._watches[id_] = Watch(self._client, self._faults, service, self._sight_changed)
-                self._watches[id_].look_again()
+            if id_ not in self._entries:
+                self._entries[id_] = CatalogEntry(self._client, self._faults, service, self._catalog_changed)
+                if self._withdrawn:
+                    self._entries[id_].begin_withdrawal()
+                else:
+                    self._entries[id_].start()
                 self._announce()
-            self._watches[id_].note(registration, token)
+        for id_, entry in self._entries.items():
+            entry.follow(self._local.get(id_), token)
 
     async def _write(self, call: Coroutine[Any, Any, None]) -> None:
         """A write that is on its way outlives an abandoned round, and a new round follows its answer."""
@@ -185,7 +204,7 @@ class Reconciler(ABC):
     def _write_ended(self, task: asyncio.Task[None]) -> None:
         self._writes.discard(task)
         if not task.cancelled():
-            task.exception()  # an abandoned write's error is nobody's news
+            task.exception()  # nothing awaits an abandoned write, so asyncio would log its error
 
     def _observe(self, service_id: str, goal: str, reached: bool) -> None:
         """Count a repair when a service had reached its goal, lost it, and has it again."""
@@ -201,10 +220,8 @@ class Reconciler(ABC):
         elif service_id in self._reached:
             self._drifted.add(service_id)
 
-    def _sight_changed(self) -> None:
-        self._seen_offered |= any(watch.sight is Sight.OFFERED for watch in self._watches.values())
-        if not self._failures:
-            self._rounds.wake()
+    def _catalog_changed(self) -> None:
+        self._seen_offered |= any(entry.state is CatalogState.OFFERED for entry in self._entries.values())
         self._announce()
 
     def _announce(self) -> None:

@@ -1,52 +1,24 @@
 """Register mode: the agent owns its services, each with a TTL check that mirrors readiness."""
 
 import contextlib
-import re
-import socket
 import time
-from typing import TYPE_CHECKING
 
 from agent.base.logs import Logger
-from agent.consul.client import Service
 from agent.consul.errors import ConsulError
+from agent.consul.options import ConsulOptions, Service
 from agent.consul.reconciler import Reconciler, all_of
 
-if TYPE_CHECKING:
-    from agent.config.settings import Settings
-
-ADMIN_PORT_META = "drain_agent_admin_port"
 LATE_WRITE_WINDOW = 10.0  # how long a registration that got no clear answer is expected to turn up
-_WILDCARDS = ("", "0.0.0.0", "::")
 
 log = Logger(__name__)
-
-
-def services_of(settings: "Settings") -> list[Service]:
-    """One for each port that names a service."""
-    meta = settings.consul_service_meta | {ADMIN_PORT_META: str(settings.admin_listen.port)}
-    services = []
-    for port in settings.all_ports:
-        if not port.consul_service:
-            continue
-        host, number = port.listen.host, port.listen.port
-        address = settings.consul_service_address or ("" if host in _WILDCARDS else host)
-        if chosen := settings.consul_service_id:
-            service_id = chosen if port.name == "main" else f"{chosen}-{port.name}"
-        else:
-            # The same after a restart, and different for replicas that share a Consul agent.
-            place = address or settings.nomad_alloc_id or socket.gethostname()
-            service_id = re.sub(r"[^A-Za-z0-9_.-]", "-", f"{port.consul_service}-{place}-{number}")
-        tags = tuple(settings.consul_service_tags)
-        services.append(Service(service_id, port.consul_service, number, address, tags, meta))
-    return services
 
 
 class Registrar(Reconciler):
     mode = "register"
 
-    def __init__(self, settings: "Settings") -> None:
-        super().__init__(settings.consul)
-        self._services = {service.id: service for service in services_of(settings)}
+    def __init__(self, options: ConsulOptions) -> None:
+        super().__init__(options.endpoint)
+        self._services = {service.id: service for service in options.services}
         self._may_be_passing: set[str] = set()
         # An operator's maintenance goes when its service does, so it is kept here and put back.
         self._maintenance: dict[str, str] = {}
@@ -54,6 +26,7 @@ class Registrar(Reconciler):
         self._registered_with: dict[str, int] = {}  # service id -> token
         self._in_doubt_until = 0.0
         self._logged: set[str] = set()
+        self._last_status: dict[str, str] = {}
 
     def _writes_may_land(self) -> bool:
         return super()._writes_may_land() or time.monotonic() < self._in_doubt_until
@@ -82,6 +55,9 @@ class Registrar(Reconciler):
     async def _keep(self, service: Service) -> bool:
         found = self._local.get(service.id)
         status = found.check_status if found and found.service == service else None
+        if self._last_status.pop(service.id, None) == "critical" and found is None:
+            # Consul removes an entry that stays critical, as the agent asked. Putting it back is no repair.
+            self._reached.pop(service.id, None)
         self._observe(service.id, "registered", status is not None)
         if status is None:
             if found is None:  # so if it turns up, this write made it, whatever the reply
@@ -89,6 +65,7 @@ class Registrar(Reconciler):
             await self._write(self._register(service))
             self._reached[service.id] = "registered"
             return False
+        self._last_status[service.id] = status
         if service.id not in self._logged:
             self._logged.add(service.id)
             log.info("registered in Consul", service=service.name, id=service.id)

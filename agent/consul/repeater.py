@@ -20,18 +20,18 @@ def backoff(failures: int) -> float:
 
 
 class Repeater:
-    """Runs `step` again and again. Each run returns the pause before the next."""
+    """Runs `step` again and again. Each run returns the pause before the next, or None to await `wake`."""
 
-    def __init__(self, step: Callable[[], Awaitable[float]]) -> None:
+    def __init__(self, step: Callable[[], Awaitable[float | None]]) -> None:
         self._step = step
         self._woken = asyncio.Event()
         self._tasks: set[asyncio.Task[None]] = set()
         self._crashed = False
 
-    def restart(self) -> None:
-        """Abandon the step that is under way, if any, and begin one now."""
+    def restart(self, after: float = 0) -> None:
+        """Abandon the step that is under way, if any, and begin another."""
         self.cancel()
-        task = asyncio.create_task(self._repeat())
+        task = asyncio.create_task(self._repeat(after))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
@@ -45,7 +45,8 @@ class Repeater:
             task.cancel()
         return list(self._tasks)
 
-    async def _repeat(self) -> None:
+    async def _repeat(self, delay: float) -> None:
+        await asyncio.sleep(delay)
         while True:
             self._woken.clear()
             try:

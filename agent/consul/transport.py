@@ -2,13 +2,17 @@
 
 Its own transport cannot reach a Unix socket or IPv6, ignores Consul's CA variables, waits five
 minutes for an answer and leaks aiohttp's errors. This one raises only `ConsulError`.
+
+Consul takes 200 connections from one address, which all the agents on a node and Nomad may share.
+So requests take turns on one kept connection.
 """
 
+import asyncio
 import base64
 import contextlib
 import os
 import ssl
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
 import aiohttp
@@ -19,6 +23,7 @@ from agent.config.consul_variables import ConsulEndpoint
 from agent.consul.errors import ConsulError, Failure
 
 MAX_DETAIL_LENGTH = 240
+LONGEST_TURN = 0.5  # a request that hangs must not hold up a heartbeat or a withdrawal
 
 Callback = Callable[[Any], Any]
 Params = list[tuple[str, Any]] | None
@@ -41,14 +46,10 @@ class Transport(HTTPClient):  # type: ignore[misc]  # py-consul ships no types
             encoded = base64.b64encode(os.fsencode(f"{user}:{password}")).decode()
             headers["Authorization"] = f"Basic {encoded}"
             self._secrets = [encoded, password]
-        path = endpoint.socket_path
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.UnixConnector(path) if path else aiohttp.TCPConnector(),
-            headers=headers,
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(),  # the client above sets one for each call
-            trust_env=False,  # an app's HTTP_PROXY must not be handed the token
-        )
+        self._kept = _session(endpoint, headers, keep_alive=True)
+        self._single_use = _session(endpoint, headers, keep_alive=False)
+        self._turn = asyncio.Lock()
+        self._turn_began_at = 0.0
 
     def get(
         self, callback: Callback, path: str, params: Params = None, headers: Headers = None
@@ -71,22 +72,45 @@ class Transport(HTTPClient):  # type: ignore[misc]  # py-consul ships no types
         return self._request("DELETE", callback, path, params, data, headers)
 
     async def close(self) -> None:
-        await self._session.close()
+        await self._kept.close()
+        await self._single_use.close()
+
+    @contextlib.asynccontextmanager
+    async def _free_session(self) -> AsyncIterator[aiohttp.ClientSession]:
+        """The kept connection's or, if that stays busy, one whose connection closes after the request."""
+        now = asyncio.get_running_loop().time
+        has_turn = False
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout_at(
+                (self._turn_began_at if self._turn.locked() else now()) + LONGEST_TURN
+            ):
+                has_turn = await self._turn.acquire()
+        if not has_turn:
+            yield self._single_use
+            return
+        self._turn_began_at = now()
+        try:
+            yield self._kept
+        finally:
+            self._turn.release()
 
     async def _request(
         self, method: str, callback: Callback, path: str, params: Params, data: str | None, headers: Headers
     ) -> Any:
         token = (headers or {}).get("X-Consul-Token", "")
         try:
-            async with self._session.request(
-                method,
-                URL(self.uri(path, [*(params or []), *self._scope]), encoded=True),
-                data=data or None,
-                headers=headers,
-                allow_redirects=False,  # the token goes nowhere else
-                ssl=self._ssl_context() if self._endpoint.tls else True,
-                server_hostname=self._endpoint.server_name if self._endpoint.tls else None,
-            ) as response:
+            async with (
+                self._free_session() as session,
+                session.request(
+                    method,
+                    URL(self.uri(path, [*(params or []), *self._scope]), encoded=True),
+                    data=data or None,
+                    headers=headers,
+                    allow_redirects=False,  # the token goes nowhere else
+                    ssl=self._ssl_context() if self._endpoint.tls else True,
+                    server_hostname=self._endpoint.server_name if self._endpoint.tls else None,
+                ) as response,
+            ):
                 body = (await response.read()).decode(errors="replace")
         except aiohttp.ClientConnectorCertificateError as error:
             raise ConsulError(Failure.UNREACHABLE, f"cannot connect: {error.certificate_error}") from None
@@ -117,6 +141,17 @@ class Transport(HTTPClient):  # type: ignore[misc]  # py-consul ships no types
         for secret in filter(None, (token, *self._secrets)):
             text = text.replace(secret, "[hidden]")
         return " ".join(text.split())[:MAX_DETAIL_LENGTH]
+
+
+def _session(endpoint: ConsulEndpoint, headers: dict[str, str], *, keep_alive: bool) -> aiohttp.ClientSession:
+    path, closes = endpoint.socket_path, not keep_alive
+    return aiohttp.ClientSession(
+        connector=aiohttp.UnixConnector(path, closes) if path else aiohttp.TCPConnector(force_close=closes),
+        headers=headers,
+        cookie_jar=aiohttp.DummyCookieJar(),
+        timeout=aiohttp.ClientTimeout(),  # the client sets one for each call
+        trust_env=False,  # an app's HTTP_PROXY must not be handed the token
+    )
 
 
 def _failure_of(status: int) -> Failure:

@@ -8,6 +8,7 @@ import pytest
 
 from agent.config.settings import load_settings
 from agent.consul import create_discovery
+from agent.options.consul import consul_options
 from tests.support.agent import clean_environment
 from tests.support.consul import Consul
 from tests.support.faults import FaultyProxy
@@ -46,26 +47,26 @@ def proxy(consul):
 
 
 @pytest.fixture
-def settings_for():
-    """Settings from whole variable names in `env`, and DRAIN_ ones by keyword. Nothing listens."""
+def options_for():
+    """The options for whole variable names in `env`, and DRAIN_ ones by keyword. Nothing listens."""
 
     def load(env, **settings):
         settings = {"LISTEN": "127.0.0.1:8080", "APP_ADDRESS": "3000"} | settings
         named = {f"DRAIN_{name}": str(value) for name, value in settings.items()}
         with mock.patch.dict(os.environ, clean_environment() | named | env, clear=True):
-            return load_settings()
+            return consul_options(load_settings())
 
     return load
 
 
 @pytest.fixture
-async def discover(settings_for, caplog):
+async def discover(options_for, caplog):
     """Starts the agent's discovery alone, in this process. Ask for it after `consul` and `proxy`."""
     caplog.set_level(logging.INFO, "agent")
     started = []
 
     def start(env, *, ready=True, **settings):
-        discovery = create_discovery(settings_for(env, **settings))
+        discovery = create_discovery(options_for(env, **settings))
         started.append(discovery)
         discovery.start()
         discovery.set_ready(ready)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import trustme
 
-from agent.consul.watch import BLIND
+from agent.consul.catalog import NODE_HIDDEN
 from tests.support.faults import FaultyProxy, Reply, answer
 from tests.support.net import free_port, until
 
@@ -189,7 +189,7 @@ async def test_a_token_whose_policy_loses_the_nodes_confirms_nothing(
     (policy,) = (each for each in guarded.get("/v1/acl/policies") if each["Name"] != "global-management")
     guarded.put(f"/v1/acl/policy/{policy['ID']}", {"Name": policy["Name"], "Rules": WRITE_ONLY})
     assert await withdraw(discovery) == "unconfirmed"
-    assert warnings() == [BLIND]
+    assert warnings() == [NODE_HIDDEN]
 
 
 async def test_secrets_travel_in_headers_and_are_never_printed(proxy, discover, caplog, monkeypatch):

@@ -8,9 +8,9 @@ WRITE, READ_NODES = 'service "web" { policy = "write" }\n', 'node_prefix "" { po
 
 
 @pytest.fixture
-def failures(settings_for):
+def failures(options_for):
     async def run(env, **settings):
-        findings = await diagnose(settings_for(env, **settings))
+        findings = await diagnose(options_for(env, **settings))
         assert all(finding.ok or finding.fix for finding in findings)
         return [finding.subject for finding in findings if not finding.ok]
 
@@ -32,17 +32,17 @@ async def test_each_missing_permission_is_found_without_a_write(start_consul, fa
     assert proxy.seen("^(?!GET|POST /v1/internal/acl/authorize)") == []
 
 
-async def test_nomads_services_are_looked_for(consul, failures, settings_for):
+async def test_nomads_services_are_looked_for(consul, failures, options_for):
     env = consul.env | {"NOMAD_ALLOC_ID": "alloc"}
     assert await failures(env) == ["Nomad's services"]
     consul.register_as_nomad("alloc", "web", proxy=True)
     assert await failures(env) == []
-    assert "found web, web-sidecar-proxy" in [finding.detail for finding in await diagnose(settings_for(env))]
+    assert "found web, web-sidecar-proxy" in [finding.detail for finding in await diagnose(options_for(env))]
 
 
-async def test_it_says_so_where_it_cannot_tell(proxy, settings_for):
+async def test_it_says_so_where_it_cannot_tell(proxy, options_for):
     proxy.inject(answer(404), "authorize")
-    findings = await diagnose(settings_for(proxy.env, CONSUL_SERVICE="web"))
+    findings = await diagnose(options_for(proxy.env, CONSUL_SERVICE="web"))
     assert [finding.detail.startswith("cannot tell") for finding in findings] == [False, True, True]
 
 

@@ -1,6 +1,7 @@
 """A real Consul behind a proxy that loses, delays and refuses."""
 
 import asyncio
+import dataclasses
 import itertools
 import random
 from unittest import mock
@@ -9,7 +10,7 @@ import aiohttp
 import pytest
 
 from agent.config.consul_variables import read_endpoint
-from agent.consul import client, reconciler, watch
+from agent.consul import client, reconciler
 from agent.consul.errors import ConsulError
 from agent.consul.repeater import MAX_BACKOFF, backoff
 from tests.support.faults import Hold, Lag, Reply, answer, applied_then, hang, reset
@@ -29,7 +30,7 @@ def patient(monkeypatch):
     """No timer comes to the rescue: only an event can make the agent act."""
     monkeypatch.setattr(client, "REQUEST_TIMEOUT", 600)
     monkeypatch.setattr(reconciler, "INTERVAL", 600)
-    monkeypatch.setattr(reconciler, "WITHDRAWN_INTERVAL", 600)
+    monkeypatch.setattr(reconciler, "QUICK_INTERVAL", 600)
 
 
 @LOST_REPLIES
@@ -208,6 +209,19 @@ async def test_a_changed_definition_and_a_removed_check_are_repaired(consul, dis
     await until(lambda: discovery.repairs == 2 and consul.checks())
 
 
+async def test_an_unready_entry_that_consul_reaps_comes_back_as_no_repair(
+    consul, discover, warnings, monkeypatch
+):
+    monkeypatch.setattr(reconciler, "INTERVAL", 0.1)
+    discovery = discover(consul.env, ready=False, **WEB)
+    await until(lambda: discovery.requests["fail", "ok"])
+    consul.deregister("web-1")  # Consul itself would take over a minute
+    await until(lambda: discovery.requests["register", "ok"] == 2)
+    failed = discovery.requests["fail", "ok"]
+    await until(lambda: discovery.requests["fail", "ok"] > failed)
+    assert (list(consul.services()), discovery.repairs, warnings()) == (["web-1"], 0, [])
+
+
 async def test_writes_that_never_stick_are_reported_and_slowed(proxy, discover, warnings):
     proxy.inject(answer(200), "service/register")
     discovery = discover(proxy.env, **WEB)
@@ -218,33 +232,39 @@ async def test_writes_that_never_stick_are_reported_and_slowed(proxy, discover, 
     assert not discovery.status()["services"][0]["registered"]
 
 
-@pytest.mark.parametrize(("given", "asked_next"), [([900, 5, 5], [900, None, 5]), ([0, 0], [1, 1])])
-async def test_an_index_that_goes_backwards_or_to_zero_is_reset(proxy, discover, given, asked_next):
-    indexes = iter(given)
+async def test_an_empty_answer_with_a_lower_index_confirms_nothing(consul, proxy, discover, offered):
+    async def from_before_the_registration(_):
+        return Reply(200, b"[]", 1)
 
-    async def with_index(_):
-        return Reply(200, b"[]", next(indexes))
+    discovery = discover(proxy.env, **WEB)
+    await offered(discovery)
+    rule = proxy.inject(from_before_the_registration, "health/service")
+    discovery.withdraw(lambda: None)
+    await until(lambda: rule.hits >= 3 and not consul.services())
+    assert discovery.withdrawal == "pending"
+    rule.end()
+    await until(lambda: discovery.withdrawal == "confirmed")
 
-    proxy.inject(with_index, "health/service", times=len(given))
-    discover(proxy.env, ready=False, **WEB)
-    await until(lambda: len(proxy.seen("health/service")) > len(given))
-    queries = proxy.seen("health/service")[1 : len(given) + 1]
-    for query, index in zip(queries, asked_next, strict=True):
-        assert f"index={index}&" in query.target if index else "index=" not in query.target
+
+async def test_the_lower_index_of_a_restored_consul_is_taken_up(proxy, discover, offered, withdraw):
+    async def from_the_future(exchange):
+        return dataclasses.replace(await exchange.forward(), index=10**9)
+
+    rule = proxy.inject(from_the_future, "health/service")
+    discovery = discover(proxy.env, ready=False, **WEB)
+    await until(lambda: discovery.requests["health", "ok"])
+    rule.end()
+    discovery.set_ready(True)
+    await offered(discovery)
+    assert await withdraw(discovery) == "confirmed"
 
 
-async def test_a_service_that_churns_does_not_make_the_watch_spin(proxy, discover, monkeypatch):
-    monkeypatch.setattr(watch, "ALERT_FOR", 0)
-    indexes = itertools.count(1)
-
-    async def always_changed(_):
-        return Reply(200, b"[]", next(indexes))
-
-    proxy.inject(always_changed, "health/service")
-    began = asyncio.get_running_loop().time()
-    discover(proxy.env, ready=False, **WEB)
-    await until(lambda: len(proxy.seen("health/service")) >= 2)
-    assert asyncio.get_running_loop().time() - began >= watch.CALM_SPACING
+async def test_a_catalog_that_hangs_holds_up_no_heartbeat(consul, proxy, discover, patient):
+    rule = proxy.inject(hang, "health/service")
+    discovery = discover(proxy.env, ready=False, **WEB)
+    await until(lambda: rule.hits)
+    discovery.set_ready(True)
+    await until(lambda: consul.offered("web"))
 
 
 async def test_an_answer_that_is_not_consuls_is_an_error_like_any_other(proxy, discover, offered):

@@ -6,7 +6,6 @@ import sys
 import pytest
 
 from agent.consul import create_discovery
-from agent.consul.register import services_of
 from tests.support.agent import clean_environment
 from tests.support.net import until
 
@@ -69,11 +68,9 @@ async def test_closing_without_a_drain_leaves_nothing(consul, discover, offered)
     assert consul.services() == {}
 
 
-async def test_an_agent_that_never_started_leaves_its_twin_registered(
-    consul, discover, offered, settings_for
-):
+async def test_an_agent_that_never_started_leaves_its_twin_registered(consul, discover, offered, options_for):
     await offered(discover(consul.env, **WEB))
-    await create_discovery(settings_for(consul.env, **WEB)).close(30)
+    await create_discovery(options_for(consul.env, **WEB)).close(30)
     assert consul.offered("web") == ["web-1"]
 
 
@@ -145,18 +142,24 @@ async def test_an_id_stays_text_in_paths_and_filters(consul, discover, offered, 
         ({"NOMAD_ALLOC_ID": "a"}, {"NOMAD_ALLOC_ID": "b"}),
     ],
 )
-def test_the_default_id_is_stable_and_differs_between_replicas(settings_for, one, other):
+def test_the_default_id_is_stable_and_differs_between_replicas(options_for, one, other):
     first, again, second = (
-        services_of(settings_for(env, LISTEN="8080", CONSUL_SERVICE="web"))[0].id for env in (one, one, other)
+        options_for(env, LISTEN="8080", CONSUL_SERVICE="web").services[0].id for env in (one, one, other)
     )
     assert first == again != second
+
+
+def test_in_transparent_mode_the_apps_port_is_registered(options_for):
+    (service,) = options_for({}, LISTEN="127.0.0.1:7710", TRANSPARENT="true", **WEB).services
+    assert (service.address, service.port) == ("", 3000)
 
 
 def test_with_consul_off_its_libraries_are_not_imported():
     script = (
         "import sys; from agent.consul import create_discovery;"
         "from agent.config.settings import load_settings;"
-        "off = create_discovery(load_settings());"
+        "from agent.options.consul import consul_options;"
+        "off = create_discovery(consul_options(load_settings()));"
         "print(off.withdrawal, off.status()['mode'], {'consul', 'requests'} & set(sys.modules))"
     )
     env = clean_environment() | {"DRAIN_LISTEN": "8080", "DRAIN_APP_ADDRESS": "3000"}
