@@ -1,10 +1,20 @@
-"""What must hold for any bytes at all. An input is a script: steps, each led by SEPARATOR and a letter."""
+"""The fuzzer's target. An input is one of two things.
 
+If it begins with SEPARATOR it is a script of any bytes at all: steps, each led by SEPARATOR and a letter.
+Otherwise its bytes are the choices that well-behaved peers, the network and a drain make in a scene.
+"""
+
+import random
+
+from tests.fuzz.http1_scene import Http1Scene
+from tests.fuzz.http2_scene import Http2Scene
+from tests.fuzz.websocket_scene import WebSocketScene
 from tests.protocols.wire import Wire
 from tests.support import messages as m
 
 SEPARATOR = b"\xfe\xff"
 CLIENT, APP, WITHDRAW, LEAVE, END, WAIT = range(6)
+SCENES = (Http1Scene, Http2Scene, WebSocketScene)
 
 
 def script(*steps):
@@ -12,6 +22,13 @@ def script(*steps):
 
 
 def check(fuzzed):
+    if fuzzed.startswith(SEPARATOR):
+        check_script(fuzzed)
+    elif fuzzed:
+        SCENES[fuzzed[0] % len(SCENES)](fuzzed[1:]).play()
+
+
+def check_script(fuzzed):
     steps = [(step[0] % 6, step[1:]) for step in fuzzed.split(SEPARATOR) if step]
     untold, drained = Wire(), Wire(health_path=b"/h")
     for action, data in steps:
@@ -30,9 +47,20 @@ def check(fuzzed):
         wire.hang_up()
     assert untold.to_app == b"".join(data for action, data in steps if action == CLIENT)
     assert untold.to_client == b"".join(data for action, data in steps if action == APP)
+    if drained.tracker.protocol == "http1":  # requests may be refused, but never altered
+        assert untold.to_app.startswith(drained.to_app)
+
+
+def choices(scene, seed):
+    return bytes([SCENES.index(scene)]) + random.Random(seed).randbytes(40 + 20 * (seed % 16))
 
 
 def seeds():
+    yield from scripts()
+    yield from (choices(scene, seed) for scene in SCENES for seed in range(32))
+
+
+def scripts():
     call = m.PREFACE + m.SETTINGS + m.request(1, "application/grpc", end=False)
     conversations = [
         *m.EXCHANGES.values(),

@@ -5,15 +5,40 @@ from pathlib import Path
 import pytest
 
 from tests.fuzz import target
+from tests.fuzz.http1_scene import Http1Scene
+from tests.fuzz.http2_scene import Http2Scene
+from tests.fuzz.websocket_scene import WebSocketScene
 
 FINDINGS = sorted(Path(__file__).with_name("findings").glob("*"))
 
 
 def test_the_seeds_neither_raise_nor_get_altered():
-    for seed in target.seeds():
+    for seed in target.scripts():
         target.check(seed)
 
 
+@pytest.mark.parametrize("scene", target.SCENES)
+def test_what_a_drain_sends_satisfies_other_peoples_parsers(scene):
+    for seed in range(150):
+        target.check(target.choices(scene, seed))
+
+
+@pytest.mark.parametrize(
+    ("scene", "name"),
+    [
+        (Http1Scene, "streams.events.EventStream.at_boundary"),
+        (Http1Scene, "streams.compressed.CompressedEvents.at_boundary"),
+        (WebSocketScene, "websocket.tracker.FrameReader.between_messages"),
+        (Http2Scene, "http2.tracker.Direction.accepts_frame"),
+    ],
+)
+def test_a_goodbye_in_the_wrong_place_is_noticed(scene, name, monkeypatch):
+    monkeypatch.setattr(f"agent.protocols.{name}", True)
+    with pytest.raises(AssertionError):
+        for seed in range(1000):
+            target.check(target.choices(scene, seed))
+
+
 @pytest.mark.parametrize("path", FINDINGS, ids=lambda path: path.name)
-def test_a_past_finding_neither_raises_nor_gets_altered(path):
+def test_a_past_finding_stays_fixed(path):
     target.check(path.read_bytes())
