@@ -19,7 +19,13 @@ def inject(argv: list[str]) -> int:
     parser = _parser(
         "inject", "Add the agent to Kubernetes YAML or a Nomad job, and write the result to stdout."
     )
-    parser.add_argument("--image", required=True, help="the agent's image")
+    step = parser.add_mutually_exclusive_group(required=True)
+    step.add_argument("--image", help="the agent's image")
+    step.add_argument(
+        "--name-ports",
+        action="store_true",
+        help="for Kubernetes: add no agent, but name the ports that it will take over",
+    )
     parser.add_argument(
         "--app", metavar="NAME", help="the app's container or task, where several could be it"
     )
@@ -37,6 +43,8 @@ def inject(argv: list[str]) -> int:
     )
     given = parser.parse_args(argv)
     try:
+        if given.name_ports:
+            return _rewrite(given.file, lambda platform, text: _name_ports(platform, text, given.app))
         asked = options.checked(given.image, given.app, given.transparent, given.set)
         return _rewrite(given.file, lambda platform, text: platform.inject(text, asked))
     except RefusalError as refusal:
@@ -49,6 +57,14 @@ def uninject(argv: list[str]) -> int:
         return _rewrite(parser.parse_args(argv).file, lambda platform, text: platform.uninject(text))
     except RefusalError as refusal:
         return _refuse(refusal)
+
+
+def _name_ports(platform: Platform, text: str, app: str | None) -> Result:
+    from agent.tools.inject import kubernetes
+
+    if platform is not kubernetes:
+        raise RefusalError("--name-ports is only for Kubernetes.", "A Nomad job needs just --image.")
+    return kubernetes.name_ports(text, app)
 
 
 def _parser(name: str, description: str) -> argparse.ArgumentParser:

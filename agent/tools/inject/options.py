@@ -1,7 +1,6 @@
 """What the user asked `inject` for, checked against the agent's own settings."""
 
 import difflib
-import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -63,11 +62,4 @@ def settings_of(variables: Mapping[str, str]) -> Settings:
 def _load(variables: Mapping[str, str]) -> Settings:
     # The platform fills in ${NAME} or $(NAME) later, so such a value cannot be checked here.
     known = {name: value for name, value in variables.items() if "${" not in value and "$(" not in value}
-    own = dict(os.environ)
-    os.environ.clear()
-    os.environ.update(known)
-    try:
-        return load_settings()
-    finally:
-        os.environ.clear()
-        os.environ.update(own)
+    return load_settings(environ=known)

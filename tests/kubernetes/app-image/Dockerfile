@@ -1,4 +1,4 @@
-# What tests/support/app.py needs. The tests mount the script itself from a ConfigMap.
+# What tests/support/app.py needs. The tests mount the scripts from a ConfigMap.
 ARG AGENT_IMAGE=localhost/drain-agent:test
 FROM ${AGENT_IMAGE}
 USER root
@@ -6,3 +6,5 @@ COPY requirements.txt /tmp/
 RUN pip --python /opt/drain-agent install --no-cache-dir --no-deps -r /tmp/requirements.txt
 USER 65532:65532
 ENTRYPOINT ["python"]
+# Helm's starter chart cannot give a command.
+CMD ["/app/serve.py"]

@@ -1,0 +1,62 @@
+"""A copy of a YAML mapping that can be changed, and that refuses a value of the wrong shape."""
+
+from typing import Any
+
+from agent.tools.inject.kubernetes.tree import RENDER_FIRST, Node
+from agent.tools.inject.refusal import RefusalError
+
+
+class Fields(dict[str, Any]):
+    def __init__(self, node: Node | None = None, line: int = 0) -> None:
+        super().__init__()
+        self.node = node
+        self.line = node.line if node else line
+        self.respelled: dict[str, str] = {}  # how to write these values: the text that follows the colon
+
+    def mapping(self, name: str) -> "Fields":
+        """If there is none, an empty one that is not part of this one."""
+        value = self.get(name)
+        if value is None:
+            return Fields(line=self.line)
+        if not isinstance(value, Fields):
+            raise self.misshapen(name, "a mapping")
+        return value
+
+    def mappings(self, name: str) -> list["Fields"]:
+        value = self.get(name) or []
+        if not isinstance(value, list) or not all(isinstance(item, Fields) for item in value):
+            raise self.misshapen(name, "a list of mappings")
+        return value
+
+    def text(self, name: str) -> str:
+        value = self.get(name)
+        if isinstance(value, dict | list) or "{{" in str(value):
+            raise self.misshapen(name, "plain text")
+        return "" if value is None else str(value)
+
+    def number(self, name: str, default: int | None = None) -> int:
+        value = default if self.get(name) is None else self[name]
+        if type(value) is not int:
+            raise self.misshapen(name, "a whole number")
+        return value
+
+    def misshapen(self, name: str, shape: str) -> RefusalError:
+        entry = self.node.entry(name) if self.node else None
+        where = f"{name}, near line {entry.key.line if entry else self.line},"
+        if any(mark in str(self.get(name)) for mark in ("{{", "${")):
+            return RefusalError(f"{where} is part of a template that has not been rendered.", RENDER_FIRST)
+        return RefusalError(f"{where} must be {shape}.", "Correct it.")
+
+
+def copy(value: Any, node: Node | None = None, line: int = 0) -> Any:
+    """What aliases share becomes separate in the copy."""
+    line = node.line if node else line
+    if isinstance(value, dict):
+        fields = Fields(node, line)
+        nodes = {entry.name: entry.node for entry in node.entries} if node else {}
+        fields.update({name: copy(inner, nodes.get(name), line) for name, inner in value.items()})
+        return fields
+    if isinstance(value, list):
+        items = node.items if node else []
+        return [copy(inner, items[index] if items else None, line) for index, inner in enumerate(value)]
+    return value

@@ -1,0 +1,75 @@
+"""Small manifests, and a reading of the result by a parser that the injector does not use."""
+
+import json
+
+import pytest
+import yaml
+
+from agent.tools.inject import kubernetes
+from agent.tools.inject.options import Options
+from agent.tools.inject.refusal import RefusalError
+
+IMAGE = "example.com/drain-agent:1"
+WAIT = {"httpGet": {"path": "/wait", "port": 7711}}
+
+
+def container(name="web", port=8080, port_name="http", **fields):
+    ports = [{"containerPort": port, **({"name": port_name} if port_name else {})}] if port else None
+    return {"name": name, "image": name, **({"ports": ports} if ports else {}), **fields}
+
+
+def workload(*containers, kind="Deployment", name="web", annotations=None, **pod):
+    metadata = {"labels": {"app": name}}
+    if annotations:
+        metadata["annotations"] = {f"drain-agent/{key}": value for key, value in annotations.items()}
+    template = {"metadata": metadata, "spec": {"containers": list(containers) or [container()], **pod}}
+    spec = {"selector": {"matchLabels": {"app": name}}, "template": template}
+    return {"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name}, "spec": spec}
+
+
+def service(*targets, name="web", app="web", **spec):
+    ports = [
+        {"name": f"p{index}", "port": 80 + index, "targetPort": target}
+        for index, target in enumerate(targets or ["http"])
+    ]
+    spec = {"selector": {"app": app}, "ports": ports, **spec}
+    return {"apiVersion": "v1", "kind": "Service", "metadata": {"name": name}, "spec": spec}
+
+
+def written(*objects, **style):
+    return yaml.safe_dump_all(json.loads(json.dumps(objects)), **{"sort_keys": False, **style})
+
+
+def read(text):
+    return [each for each in yaml.safe_load_all(text) if each]
+
+
+def inject_text(text, **options):
+    """Every injection must be stable and reversible."""
+    asked = Options(IMAGE, **options)
+    result = kubernetes.inject(text, asked)
+    assert kubernetes.inject(result.text, asked).text == result.text
+    assert kubernetes.uninject(result.text).text == text
+    return result
+
+
+class Injected:
+    def __init__(self, *objects, **options):
+        result = inject_text(written(*objects), **options)
+        self.text, self.notes, self.objects = result.text, "\n".join(result.notes), read(result.text)
+        self.pod = self.objects[0]["spec"]["template"]["spec"]
+        self.containers = {each["name"]: each for each in self.pod["containers"] + self.pod["initContainers"]}
+        self.agent = self.containers["drain-agent"]
+        self.env = {variable["name"]: variable["value"] for variable in self.agent["env"]}
+        self.ports = {
+            port.get("name"): (name, port["containerPort"])
+            for name, each in self.containers.items()
+            for port in each.get("ports", ())
+        }
+
+
+def refusal(*objects, **options):
+    text = objects[0] if isinstance(objects[0], str) else written(*objects)
+    with pytest.raises(RefusalError) as refused:
+        kubernetes.inject(text, Options(IMAGE, **options))
+    return str(refused.value)
