@@ -20,6 +20,12 @@ variable "app_command" {
   default     = ["python", "-m", "http.server", "--bind", "127.0.0.1", "8081"]
 }
 
+variable "app_check" {
+  description = "The app's health path, such as /health. Without one, a release that only answers 500 counts as healthy."
+  type        = string
+  default     = ""
+}
+
 variable "consul_address" {
   description = "The node's Consul agent. In a bridge network, 127.0.0.1 is not the node."
   type        = string
@@ -28,7 +34,8 @@ variable "consul_address" {
 
 job "web" {
   group "web" {
-    count = 2
+    count          = 2
+    shutdown_delay = "1s" # Nomad deregisters the services this long before the drain begins
 
     update {
       canary            = 1
@@ -72,9 +79,30 @@ job "web" {
         entrypoint = ["/bin/sh", "${NOMAD_ALLOC_DIR}/drain-launcher.sh"]
         args       = var.app_command
       }
+
+      env {
+        DRAIN_STOP_SIGNAL = "auto" # the launcher drains on the image's own stop signal, and passes it on
+      }
     }
 
-    # Copy this task into your own group.
+    # Writes the launcher, which holds the app back on restarts, since those ignore `leader`.
+    task "drain-launcher" {
+      driver = "docker"
+
+      lifecycle {
+        hook = "prestart"
+      }
+
+      config {
+        image = var.agent_image
+        args  = ["launcher", "${NOMAD_ALLOC_DIR}/drain-launcher.sh"]
+      }
+
+      resources {
+        memory = 64
+      }
+    }
+
     task "drain-agent" {
       driver       = "docker"
       leader       = true  # Nomad signals the other tasks only after the leader has exited
@@ -93,6 +121,9 @@ job "web" {
         mode     = "fail"
       }
 
+      # Where workload identities are set up, this gives the agent a token that can read.
+      consul {}
+
       config {
         image           = var.agent_image
         readonly_rootfs = true
@@ -102,6 +133,10 @@ job "web" {
       env {
         DRAIN_LISTEN           = "8080"
         DRAIN_APP_ADDRESS      = "8081"
+        DRAIN_APP_CHECK        = var.app_check
+        DRAIN_APP_SOURCE       = "local"
+        DRAIN_HOLD             = "20s"
+        DRAIN_STREAM_GRACE     = "auto"
         DRAIN_TIMEOUT          = "20s"
         DRAIN_MIN_HEALTHY_TIME = "5s"
         CONSUL_HTTP_ADDR       = var.consul_address
@@ -110,58 +145,6 @@ job "web" {
       resources {
         cpu    = 200
         memory = 128
-      }
-
-      # launcher.sh, for the app's task: it holds the app back on restarts, which ignore `leader`.
-      template {
-        destination = "${NOMAD_ALLOC_DIR}/drain-launcher.sh"
-        data        = <<-LAUNCHER
-          [ $# -gt 0 ] || { echo "launcher: give the app's command as arguments" >&2; exit 2; }
-          drain_dir=$${DRAIN_CONTROL_DIR:-$NOMAD_ALLOC_DIR/drain-agent}
-          drain_signal=$${DRAIN_STOP_SIGNAL:-TERM}
-          drain_signal=$${drain_signal#SIG}
-          tell_agent() {
-            [ -p "$drain_dir/commands" ] && echo "$1 launcher" 1<>"$drain_dir/commands"
-          }
-          read_until_drained() {
-            exec 3<>"$drain_dir/draining" 4<"$drain_dir/draining" 3>&-
-            read -r drain_line <&4
-          }
-          wait_for() {
-            while drain_woken=; wait "$1" 2>/dev/null; set -- "$1" $?; do
-              [ "$2" -gt 128 ] && [ "$drain_woken" ] || return "$2"
-            done
-          }
-          wait_until_drained() {
-            if command -v sleep >/dev/null && read -r drain_seconds <"$drain_dir/timeout"; then
-              sleep $((drain_seconds + 1)) &
-              drain_timer=$!
-              (read_until_drained; kill -s KILL "$drain_timer") &
-              wait_for "$drain_timer" && kill -s KILL $! && echo "launcher: gave up waiting for drain-agent" >&2
-            else
-              read_until_drained &
-            fi
-            wait_for $!
-          }
-          stop_app() {
-            trap '' TERM INT "$drain_signal"
-            drain_app=$!
-            [ "$drain_app" ] || exit 143
-            [ -f "$drain_dir/hold" ] && echo held >"$drain_dir/hold"
-            tell_agent drain && [ -p "$drain_dir/draining" ] && wait_until_drained
-            kill -s "$drain_signal" "$drain_app" 2>/dev/null
-            drain_woken=1
-          }
-          for drain_other in HUP QUIT USR1 USR2 ALRM WINCH TTIN TTOU; do
-            trap "kill -s $drain_other \$drain_app 2>/dev/null; drain_woken=1" "$drain_other"
-          done
-          trap stop_app TERM INT "$drain_signal" || { echo "launcher: DRAIN_STOP_SIGNAL names no signal" >&2; exit 2; }
-          [ -s "$drain_dir/hold" ] && true >"$drain_dir/hold"
-          tell_agent resume
-          { (trap - INT QUIT; exec "$@" <&9 9<&-) & } 9<&0
-          drain_app=$!
-          wait_for "$drain_app"
-        LAUNCHER
       }
     }
   }

@@ -14,6 +14,12 @@ variable "app_command" {
   default     = ["python3", "-m", "http.server", "--bind", "127.0.0.1", "$${NOMAD_PORT_app}"]
 }
 
+variable "app_check" {
+  description = "The app's health path, such as /health. Without one, a release that only answers 500 counts as healthy."
+  type        = string
+  default     = ""
+}
+
 variable "consul_address" {
   description = "The node's Consul agent."
   type        = string
@@ -34,7 +40,8 @@ variable "canaries" {
 
 job "web" {
   group "web" {
-    count = 2
+    count          = 2
+    shutdown_delay = "1s" # Nomad deregisters the services this long before the drain begins
 
     update {
       canary            = var.canaries
@@ -84,6 +91,9 @@ job "web" {
         DRAIN_LISTEN           = "${NOMAD_ADDR_http}"
         DRAIN_APP_ADDRESS      = "${NOMAD_PORT_app}"
         DRAIN_ADMIN_LISTEN     = "${NOMAD_ADDR_drain}"
+        DRAIN_APP_CHECK        = var.app_check
+        DRAIN_APP_SOURCE       = "local"
+        DRAIN_STREAM_GRACE     = "auto"
         DRAIN_TIMEOUT          = "20s"
         DRAIN_MIN_HEALTHY_TIME = "5s"
         DRAIN_CONSUL_MODE      = var.service_provider == "consul" ? "auto" : "off"

@@ -2,28 +2,22 @@
 
 import contextlib
 import copy
-import http.client
-import json
 import threading
-import time
 from collections import Counter
 from pathlib import Path
 
 from tests.support import app
 from tests.support.agent import COMMAND
 from tests.support.load import Load
-from tests.support.net import fetch, wait_until
+from tests.support.nomad import SECOND, Allocation, Job, accept_old_consul, task
 from tests.support.routers import traefik_tags
 
 JOBS = Path(__file__).parents[2] / "deploy/nomad"
-SECOND = 10**9
+RELEASED_JOB = Path(__file__).parents[1] / "released/host.nomad.hcl"
+PLAIN_JOB = Path(__file__).with_name("plain.nomad.hcl")
 SERVICES = ("web", "rpc")
 WEBSOCKETS = 40
 DRAINING = {"withdrawing", "shedding", "drained"}
-
-
-def task(group, name):
-    return next(task for task in group["Tasks"] if task["Name"] == name)
 
 
 def remove_launcher(group):
@@ -31,52 +25,26 @@ def remove_launcher(group):
     _, config["command"], *config["args"] = config["args"]
 
 
-class Allocation:
-    def __init__(self, nomad, allocation_id):
-        self._nomad, self.id = nomad, allocation_id
-        self.folder = nomad.allocation_folder(allocation_id)
-        ports = self._read()["AllocatedResources"]["Shared"]["Ports"]
-        self.ports = {port["Label"]: port["Value"] for port in ports}
+class LocalAllocation(Allocation):
+    """Reads its files from the disk, which is cheap enough to do many times a second."""
 
-    def _read(self):
-        return self._nomad.api("GET", f"/v1/allocation/{self.id}")
-
-    @property
-    def stopped(self):
-        return self._read()["ClientStatus"] in ("complete", "failed")
-
-    @property
-    def app_output(self):
+    def file(self, path):
         with contextlib.suppress(FileNotFoundError):
-            return (self.folder / "logs/app.stdout.0").read_text()
+            return (self._nomad.allocation_folder(self.id) / path).read_text()
         return ""
 
-    @property
-    def app_starts(self):
-        return self.app_output.count("is listening")
 
-    @property
-    def report(self):
-        return json.loads((self.folder / "report.json").read_text())
-
-    @property
-    def status(self):
-        """The agent's, or {} while it is away."""
-        with contextlib.suppress(OSError, http.client.HTTPException):
-            return json.loads(fetch(self.ports["drain"], "/status")[1])
-        return {}
-
-
-class Cluster:
+class Cluster(Job):
     def __init__(self, folder, nomad, consul, router):
-        self.nomad, self.consul, self.router = nomad, consul, router
+        super().__init__(nomad, "web")
+        self.consul, self.router = consul, router
         self._handled = folder / "handled"
 
     def deploy(self, version, *, file="host", change=None, app_options=None, **variables):
         """Submit a shipped job, with the sample app. `change` may edit its group first."""
         options = {"name": version + "-${NOMAD_ALLOC_ID}", "record": self._handled, **(app_options or {})}
         job = self.nomad.parse(
-            JOBS / f"{file}.nomad.hcl",
+            RELEASED_JOB if file == "released" else JOBS / f"{file}.nomad.hcl",
             agent_command=str(COMMAND),
             app_command=app.command("${NOMAD_PORT_app}", grpc_port="${NOMAD_PORT_app_grpc}", **options),
             **({"consul_address": self.consul.address} if self.consul else {"service_provider": "nomad"}),
@@ -87,6 +55,36 @@ class Cluster:
         if change:
             change(group)
         self.nomad.api("POST", "/v1/jobs", {"Job": job})
+
+    def deploy_plain(self, version, *, count, inject=(), change=None, **app_options):
+        """Submit a job written without the agent: injected with these flags, or as it is for None."""
+        text = PLAIN_JOB.read_text().replace("count = 2", f"count = {count}")
+        path = self.nomad.folder / "plain.nomad.hcl"
+        path.write_text(text)
+        if inject is not None:
+            own = [
+                f"CONSUL_HTTP_ADDR={self.consul.address}",
+                "DRAIN_REPORT_FILE=${NOMAD_ALLOC_DIR}/report.json",
+            ]
+            path = self.nomad.injected(text, *(f"--set={each}" for each in own), *inject)
+        name = version + "-${NOMAD_ALLOC_ID}"
+        python, *arguments = app.command(
+            "${NOMAD_PORT_web_http}", name=name, record=self._handled, **app_options
+        )
+        job = self.nomad.parse(path, python=python, arguments=arguments, tags=traefik_tags("web"))
+        (group,) = job["TaskGroups"]
+        accept_old_consul(group)
+        if change:
+            change(group)
+        self.nomad.api("POST", "/v1/jobs", {"Job": job})
+
+    def start_plain(self, **options):
+        self.deploy_plain("v1", **options)
+        self.wait_deployment(0)
+        allocations = self.allocations()
+        ports = (each.ports.get("drain_web_http", each.ports["web-http"]) for each in allocations)
+        self.router.wait_targets("web", *ports)
+        return allocations
 
     def _overlay(self, group):
         """Add a gRPC port, the router's tags and a report file. The agent's timings stay as shipped."""
@@ -102,27 +100,10 @@ class Cluster:
         }
         group["Update"]["MinHealthyTime"] = SECOND
         if self.consul:
-            # Replaces Nomad's own demand for Consul 1.8; conda-forge has only 1.7.
-            version = {"LTarget": "${attr.consul.version}", "Operand": "semver", "RTarget": ">= 1.7.0"}
-            group["Constraints"] = [version]
-
-    def deployment(self, job_version):
-        deployments = self.nomad.api("GET", "/v1/job/web/deployments")
-        return next((each for each in deployments if each["JobVersion"] == job_version), {})
-
-    def wait_deployment(self, job_version, status="successful"):
-        _wait(
-            lambda: self.deployment(job_version).get("Status") == status,
-            f"deployment {job_version}: {status}",
-        )
+            accept_old_consul(group)
 
     def allocations(self, job_version=None):
-        """Those of one version of the job, or else those that Nomad wants running."""
-        return [
-            Allocation(self.nomad, each["ID"])
-            for each in self.nomad.api("GET", "/v1/job/web/allocations")
-            if (each["DesiredStatus"] == "run" if job_version is None else each["JobVersion"] == job_version)
-        ]
+        return [LocalAllocation(self.nomad, each) for each in self.allocation_ids(job_version)]
 
     def start(self, **options):
         """Deploy v1 and return its allocations, once the router sends to them all."""
@@ -135,9 +116,6 @@ class Cluster:
     def wait_routed(self, allocations):
         for service, port in zip(SERVICES, ("http", "grpc"), strict=True):
             self.router.wait_targets(service, *(each.ports[port] for each in allocations))
-
-    def wait_stopped(self, allocations):
-        _wait(lambda: all(each.stopped for each in allocations), "the allocations to stop")
 
     def offers(self, allocation):
         return any(
@@ -179,17 +157,7 @@ class Cluster:
 
     def describe(self):
         """For a test that failed."""
-        lines = [self.nomad.process.output]
-        for each in self.nomad.api("GET", "/v1/allocations"):
-            for name, state in (each["TaskStates"] or {}).items():
-                for event in state["Events"]:
-                    at = time.strftime("%T", time.gmtime(event["Time"] / SECOND))
-                    lines.append(f"{each['ID'][:8]} {name} {at} {event['Type']}: {event['DisplayMessage']}")
-            for log in sorted(self.nomad.allocation_folder(each["ID"]).glob("logs/*.0")):
-                lines.append(f"{each['ID'][:8]} {log.name}\n{log.read_text()}")
-        return "\n".join(lines)
-
-
-def _wait(condition, what):
-    """Slowly, since every question costs Nomad some CPU."""
-    wait_until(lambda: condition() or time.sleep(0.2), what, timeout=90)
+        ids = [each["ID"] for each in self.nomad.api("GET", "/v1/allocations")]
+        return "\n".join(
+            [self.nomad.process.output, *(LocalAllocation(self.nomad, id_).describe() for id_ in ids)]
+        )

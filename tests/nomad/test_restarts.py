@@ -2,8 +2,9 @@
 
 import pytest
 
-from tests.nomad.cluster import remove_launcher, task
+from tests.nomad.cluster import remove_launcher
 from tests.support.net import wait_until
+from tests.support.nomad import task
 
 pytestmark = [pytest.mark.nomad, pytest.mark.timeout(240)]
 
@@ -20,7 +21,8 @@ def change_the_apps_template(cluster, allocation):
     cluster.consul.put(f"/v1/kv/{allocation.id}", "changed")
 
 
-def add_template(group):
+def add_template_and_hold_nothing(group):
+    group["Tasks"][-1]["Env"]["DRAIN_HOLD"] = "off"
     text = '{{ keyOrDefault (env "NOMAD_ALLOC_ID") "" }}'
     task(group, "app")["Templates"] = [
         {"EmbeddedTmpl": text, "DestPath": "local/config", "ChangeMode": "restart", "Splay": 1}
@@ -37,10 +39,12 @@ def add_template(group):
         pytest.param("wrapper", restart_all_tasks, 0, id="wrapper"),
     ],
 )
-def test_a_restart_loses_nothing_and_only_the_new_app_is_offered_again(
+def test_with_no_hold_a_restart_loses_nothing_and_only_the_new_app_is_offered_again(
     cluster, file, restart, shutdown_seconds
 ):
-    both = cluster.start(file=file, change=add_template, app_options={"shutdown_seconds": shutdown_seconds})
+    both = cluster.start(
+        file=file, change=add_template_and_hold_nothing, app_options={"shutdown_seconds": shutdown_seconds}
+    )
     restarted = both[0]
 
     def sample():

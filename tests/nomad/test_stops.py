@@ -6,8 +6,9 @@ import json
 
 import pytest
 
-from tests.nomad.cluster import DRAINING, SECOND, WEBSOCKETS, remove_launcher, task
+from tests.nomad.cluster import DRAINING, WEBSOCKETS, remove_launcher
 from tests.support.net import wait_until
+from tests.support.nomad import SECOND, task
 
 pytestmark = [pytest.mark.nomad, pytest.mark.timeout(240)]
 
@@ -35,6 +36,19 @@ def test_an_update_loses_nothing(cluster, file, canaries):
     old, load = update(cluster, file=file, canaries=canaries)
     cluster.assert_nothing_lost(load)
     assert_drained(old)
+
+
+def test_a_released_job_with_its_pasted_launcher_still_drains_a_restart_and_a_stop(cluster):
+    restarted, stopped = both = cluster.start(file="released")
+    with cluster.load() as load:
+        cluster.nomad.cli("alloc", "restart", "-task", "app", restarted.id)
+        wait_until(lambda: restarted.app_starts == 2 and cluster.offers(restarted), timeout=60)
+        cluster.wait_routed(both)
+        cluster.nomad.cli("alloc", "stop", "-detach", stopped.id)
+        cluster.wait_stopped([stopped])
+        load.wait_off(f"v1-{stopped.id}")
+    cluster.assert_nothing_lost(load)
+    assert_drained(both)
 
 
 def test_without_the_agent_a_shutdown_delay_still_cuts_every_websocket(cluster):
