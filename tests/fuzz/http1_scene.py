@@ -1,4 +1,4 @@
-"""HTTP/1.1 with h11 as both peers. The client pipelines, so it reads each response with a parser of its own."""
+"""HTTP/1.1 with h11 as both peers. The client pipelines, so each response has a parser of its own."""
 
 import h11
 
@@ -33,7 +33,9 @@ class Http1Scene(Scene):
         self.exchanges.append(exchange)
         framing = self.pick(("content-length", "4"), ("transfer-encoding", "chunked"))
         fields = [("host", "a"), framing] if reply.method == "POST" else [("host", "a")]
-        events = [h11.Request(method=reply.method, target="/poll" if exchange.is_poll else "/", headers=fields)]
+        events = [
+            h11.Request(method=reply.method, target="/poll" if exchange.is_poll else "/", headers=fields)
+        ]
         events += [h11.Data(b"body")] * (reply.method == "POST") + [h11.EndOfMessage()]
         request = b"".join(map(exchange.client.send, events))
         self.sent += request

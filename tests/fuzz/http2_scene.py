@@ -83,8 +83,15 @@ class Http2Scene(Scene):
             self._finish_upload(self.pick(*uploads))
         elif self.last_stream is None:
             stream, reply = 2 * len(self.calls) + 1, self.pick(*self.replies)
-            fields = {":method": reply.method, ":scheme": "http", ":path": f"/{stream % 3}", ":authority": "a"}
-            call = self.calls[stream] = Call(reply, fields | dict(reply.fields[:1] * (reply.method == "POST")))
+            fields = {
+                ":method": reply.method,
+                ":scheme": "http",
+                ":path": f"/{stream % 3}",
+                ":authority": "a",
+            }
+            call = self.calls[stream] = Call(
+                reply, fields | dict(reply.fields[:1] * (reply.method == "POST"))
+            )
             self.client.send_fields(stream, call.fields, end=not call.uploading)
 
     def client_reads(self, data):
@@ -105,7 +112,9 @@ class Http2Scene(Scene):
                 call.app_is_done |= isinstance(frame, h2.RstStreamFrame)
 
     def app_acts(self):
-        if open_calls := [stream for stream, call in self.calls.items() if call.seen and not call.app_is_done]:
+        if open_calls := [
+            stream for stream, call in self.calls.items() if call.seen and not call.app_is_done
+        ]:
             self._answer(self.pick(*open_calls))
 
     def wind_down(self):
@@ -118,7 +127,9 @@ class Http2Scene(Scene):
     def judge(self):
         out = self.wire.out
         for stream, call in self.calls.items():
-            refused = call.reset == REFUSED_STREAM or stream > (MAX_ID if self.last_stream is None else self.last_stream)
+            refused = call.reset == REFUSED_STREAM or stream > (
+                MAX_ID if self.last_stream is None else self.last_stream
+            )
             assert not (call.seen and refused), "the client is told to repeat what the app saw"
             if call.complete and type(call.reply) is Grpc:
                 whole = call.received == call.reply.body
@@ -126,7 +137,9 @@ class Http2Scene(Scene):
             if call.complete:
                 call.reply.check_proper_end(call.received)
             elif call.seen and not out.forced:
-                assert self.wire.terms.ends_streams_abruptly and call.reset is not None, "a cut is not counted"
+                assert self.wire.terms.ends_streams_abruptly and call.reset is not None, (
+                    "a cut is not counted"
+                )
                 call.reply.check_drop(call.received)
             elif not (out.forced or self.app_died):
                 assert refused, "a request is neither answered nor refused"

@@ -7,7 +7,12 @@ import zlib
 from tests.fuzz.scene import well_formed
 from tests.protocols.test_streams import flushed, message, read_messages
 
-EVENTS = [b"data: 1\n\n", b"id: 2\r\ndata: two\r\n\r\n", b"data: 3\ndata: 3\n\n", b"data: %b\n\n" % (b"4" * 40)]
+EVENTS = [
+    b"data: 1\n\n",
+    b"id: 2\r\ndata: two\r\n\r\n",
+    b"data: 3\ndata: 3\n\n",
+    b"data: %b\n\n" % (b"4" * 40),
+]
 PAYLOADS = [b"one", b"", b"three" * 9, b"4"]
 MESSAGES = [message(payload) for payload in PAYLOADS]
 _WHOLE_EVENTS = [b"".join(EVENTS[:count]) for count in range(len(EVENTS) + 1)]

@@ -17,7 +17,7 @@ def well_formed():
 
 
 class Scene:
-    """A subclass plays both peers. They write to `from_client` and `from_app`, and `judge` has the last word."""
+    """A subclass plays both peers. They write to `from_client` and `from_app`, and it ends with `judge`."""
 
     def __init__(self, choices):
         self._choices = list(reversed(choices))

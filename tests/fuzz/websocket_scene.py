@@ -6,6 +6,8 @@ from websockets.protocol import CLIENT, OPEN, SERVER, Protocol
 from tests.fuzz.scene import Scene
 from tests.support.messages import UPGRADE, UPGRADED
 
+PEERS_CLOSE_CODE = 4000
+
 
 class Peer:
     def __init__(self, side, outbox, pick):
@@ -20,7 +22,7 @@ class Peer:
         if step == "ping":
             self.protocol.send_ping(b"ping")
         elif step == "close" and not self._sending:
-            self.protocol.send_close(4000)
+            self.protocol.send_close(PEERS_CLOSE_CODE)
         else:
             self._send(bytes([len(self.sent) % 256]) * self._pick(1, 7, 126, 300), fin=step != "fragment")
         self._flush()
@@ -57,7 +59,10 @@ class WebSocketScene(Scene):
         self.wire.client(UPGRADE)
         self.wire.app(UPGRADED)
         self.wire.to_app = self.wire.to_client = b""
-        self.client, self.app = Peer(CLIENT, self.from_client, self.pick), Peer(SERVER, self.from_app, self.pick)
+        self.client, self.app = (
+            Peer(CLIENT, self.from_client, self.pick),
+            Peer(SERVER, self.from_app, self.pick),
+        )
         self.client_acts, self.client_reads = self.client.acts, self.client.reads
         self.app_acts, self.app_reads = self.app.acts, self.app.reads
 
@@ -67,12 +72,13 @@ class WebSocketScene(Scene):
 
     def judge(self):
         client, app, out = self.client, self.app, self.wire.out
-        assert client.protocol.parser_exc is None
-        # A client may answer a Close between its own fragments, as RFC 6455 allows and this parser does not.
-        assert app.protocol.parser_exc is None or "incomplete fragmented" in str(app.protocol.parser_exc)
+        # A peer may answer a Close between its own fragments, as RFC 6455 allows and this parser does not.
+        faults = [fault for peer in (client, app) if (fault := peer.protocol.parser_exc)]
+        assert all("incomplete fragmented" in str(fault) for fault in faults)
+        assert not client.protocol.parser_exc or client.protocol.close_rcvd.code == PEERS_CLOSE_CODE
         assert client.received == app.sent[: len(client.received)]
         assert app.received == client.sent[: len(app.received)]
-        if out.forced or self.app_died or app.protocol.parser_exc:
+        if out.forced or self.app_died or faults:
             return
         assert client.protocol.close_rcvd and app.protocol.close_rcvd, "half a handshake is not counted"
         assert app.received == client.sent
