@@ -1,0 +1,31 @@
+// ws: one call at a time, on a socket that is opened again when it closes.
+// With VARIANT=notes it also sends two messages a second that get no answer.
+const { once } = require('node:events');
+const { WebSocket } = require('ws');
+const { url, variant, say, run } = require('./workers');
+
+function connect(worker) {
+  const client = {};
+  let notes = 0;
+  const note = () => {
+    if (client.socket?.readyState !== WebSocket.OPEN) return;
+    const id = `${worker}-note${notes++}`;
+    client.socket.send(id);
+    say('sent', id);
+  };
+  if (variant === 'notes') setInterval(note, 500);
+  return client;
+}
+
+run(connect, async (client, id) => {
+  if (client.socket?.readyState !== WebSocket.OPEN) {
+    client.socket = new WebSocket(url.replace('http', 'ws')).on('error', () => {});
+    await once(client.socket, 'open');
+  }
+  const { socket } = client;
+  return new Promise((resolve, reject) => {
+    socket.onmessage = (event) => resolve(event.data);
+    socket.onclose = (event) => reject(new Error(`closed with ${event.code}`));
+    socket.send(id);
+  });
+});

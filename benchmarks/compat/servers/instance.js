@@ -1,0 +1,49 @@
+// What every Node server shares: the work, the events, and how it listens and stops.
+const fs = require('node:fs');
+const { setTimeout: sleep } = require('node:timers/promises');
+
+const { NAME: name, VARIANT: variant, PORT, WORK_MS, LONG_MS, LONG_BYTES, CERT, KEY } = process.env;
+const tls = CERT && { cert: fs.readFileSync(CERT), key: fs.readFileSync(KEY) };
+const page = fs.readFileSync(`${__dirname}/../clients/page.html`);
+const ran = (id) => console.log('ran', id);
+
+async function work(id) {
+  const long = id.endsWith('-1');
+  ran(id);
+  await sleep((long && Number(LONG_MS)) || Number(WORK_MS) * (0.5 + Math.random()));
+  return ' '.repeat(long ? Number(LONG_BYTES) : 0) + name;
+}
+
+async function* ticks() {
+  for (;;) {
+    yield name;
+    await sleep(500);
+  }
+}
+
+function events(request, response) {
+  response.writeHead(200, { 'content-type': 'text/event-stream' });
+  const send = () => {
+    response.write(`data: ${name}\n\n`);
+    response.flush?.(); // Express's compression() holds events back until this is called.
+  };
+  const timer = setInterval(send, 500);
+  response.on('close', () => clearInterval(timer));
+  send();
+}
+
+const http1 = (handler) => (tls ? require('node:https').createServer(tls, handler) : require('node:http').createServer(handler));
+const http2 = (handler) => require('node:http2')[tls ? 'createSecureServer' : 'createServer'](tls || {}, handler);
+
+// SIGTERM stops the server gracefully. SIGHUP has no handler, and ends it at once.
+function listen(server) {
+  const sessions = new Set();
+  server.on('session', (session) => sessions.add(session));
+  process.on('SIGTERM', () => {
+    server.close(() => process.exit());
+    sessions.forEach((session) => session.close());
+  });
+  return server.listen(Number(PORT), '127.0.0.1');
+}
+
+module.exports = { name, variant, page, ran, work, ticks, events, http1, http2, listen };
