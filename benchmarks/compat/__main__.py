@@ -44,7 +44,7 @@ class Runner:
     async def rounds(self, row: Row) -> list[Round]:
         """One round, and more if it shows a fault."""
         rounds = [await self._round(row, 1)]
-        if verdict.faults(row, rounds[0]):
+        if verdict.faults(row, rounds):
             rounds += await asyncio.gather(*(self._round(row, 2 + n) for n in range(self._repeats)))
         return rounds
 
@@ -108,10 +108,9 @@ async def measure(options: argparse.Namespace, rows: Sequence[Row], folder: Path
     print(cli.table(header, [cells(row, rounds[row.name][0]) for row in rows]))
     failing = [row.name for row in rows if verdict.fails(row, rounds[row.name])]
     notes = [
-        f"- `{row.name}`, round {number} of {len(rounds[row.name])}: {fault}"
+        f"- `{row.name}`, round {fault.round_number}: {fault.way.value} {fault.text}"
         for row in rows
-        for number, results in enumerate(rounds[row.name], 1)
-        for fault in verdict.faults(row, results).values()
+        for fault in verdict.faults(row, rounds[row.name])
     ]
     if notes:
         print("", *notes, sep="\n")

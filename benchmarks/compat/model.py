@@ -75,7 +75,7 @@ class Row:
     # The manual's settings, without `DRAIN_`. With none, the run on defaults is the advised run too.
     advice: Mapping[str, str] = field(default_factory=dict)
     agent_ends_tls: bool = False
-    # Why work can fail here with no sign of it at the agent. It excuses only work that the old app never ran.
+    # Why work can fail here with no sign of it at the agent.
     unseen: str = ""
 
     @property

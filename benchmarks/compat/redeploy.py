@@ -82,7 +82,7 @@ class Redeploy:
             await _within(SETTLE, lambda: len(tally.workers_on("new", client.output)) == workers)
             for process in (client, new):
                 _check_running(process)
-            losses = tally.count(workers, client.output, old.output, new.output)
+            losses = tally.count(workers, client.output, f"{old.output}\n{new.output}")
         return Result(losses, seconds, _outcome(old) if isinstance(old, Agent) else None)
 
     async def _stop(self, old: Process) -> float:
@@ -123,7 +123,8 @@ class Redeploy:
             wrap=tools.command(f"servers/{self._row.server.file}"),
             # This drops the executable that `Agent` names, and runs the chosen one in its place.
             prefix=["sh", "-c", 'shift; exec "$0" "$@"', self._lab.agent],
-            env=self._app_variables(name, app_port),
+            # With no bytecode cache, each of dozens of starts would compile the agent again.
+            env=self._app_variables(name, app_port) | {"PYTHONDONTWRITEBYTECODE": ""},
             quick=False,
             STOP_SIGNAL=self._row.stop_signal.name,
             # This only shortens the start.

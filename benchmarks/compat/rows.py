@@ -68,7 +68,8 @@ PAGE = replace(BUSY, title="fetch and EventSource", lead=STREAM.lead)
 IDLE = Load("idle")
 
 AUTO = {"STREAM_GRACE": "auto"}
-NO_SESSION = "the new instance does not know the session"
+ALL_AT_ONCE = {"STREAM_GRACE": "0", "SPREAD": "0", "QUIET": "100ms"}
+NO_SESSION = "the session ends with the old instance, and calls fail at the new one"
 
 _ROWS = [
     # HTTP/1.1
@@ -115,7 +116,7 @@ _ROWS = [
     ),
     Row("eventsource", EVENTSOURCE, STREAM, EXPRESS_GZIP, advice=AUTO),
     Row("fetch-event-source", FETCH_EVENT_SOURCE, STREAM, EXPRESS, advice=AUTO | {"STREAM_END": "abrupt"}),
-    Row("mcp-sse", MCP_SSE, PAUSED, MCP_APP, advice={"STREAM_GRACE": "0"}, unseen=NO_SESSION),
+    Row("mcp-sse", MCP_SSE, PAUSED, MCP_APP, advice=ALL_AT_ONCE, unseen=NO_SESSION),
     Row("mcp-sessions", MCP, PAUSED, MCP_APP, advice={"STREAM_GRACE": "0"}, unseen=NO_SESSION),
     Row("mcp-stateless", MCP, BUSY, MCP_STATELESS),
     # Slow links and meshes

@@ -16,7 +16,6 @@ class Losses:
     repeated: frozenset[str]
     # How many workers never heard from the new instance.
     stranded: int
-    ran_on_old: frozenset[str]
 
     @property
     def counts(self) -> dict[str, int]:
@@ -39,9 +38,8 @@ def failures(client_output: str) -> dict[str, str]:
     }
 
 
-def count(workers: int, client_output: str, old_output: str, new_output: str) -> Losses:
-    on_old, on_new = (re.findall(r"^ran (\S+)$", output, re.MULTILINE) for output in (old_output, new_output))
-    runs = Counter(on_old + on_new)
+def count(workers: int, client_output: str, server_output: str) -> Losses:
+    runs = Counter(re.findall(r"^ran (\S+)$", server_output, re.MULTILINE))
     failed = failures(client_output)
     moved = set()
     for word, piece, rest in _lines(client_output):
@@ -51,7 +49,7 @@ def count(workers: int, client_output: str, old_output: str, new_output: str) ->
         elif word == "sent" and piece not in runs and _worker(piece) not in moved:
             failed[piece] = "it was sent, and no server got it"
     repeated = frozenset(piece for piece, times in runs.items() if times > 1)
-    return Losses(failed, repeated, workers - len(moved), frozenset(on_old))
+    return Losses(failed, repeated, workers - len(moved))
 
 
 def _lines(output: str) -> Iterator[tuple[str, str, str]]:

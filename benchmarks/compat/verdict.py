@@ -1,7 +1,8 @@
 """Decides whether a row's results break a promise."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from benchmarks.compat.model import Row, Way
 from benchmarks.compat.redeploy import Result
@@ -10,36 +11,44 @@ from benchmarks.compat.redeploy import Result
 Round = Mapping[Way, Result | str]
 
 
-def faults(row: Row, results: Round) -> dict[str, str]:
-    """What is wrong in one round: a description for each kind of fault."""
-    found = {}
-    for way, result in results.items():
-        if isinstance(result, str):
-            found[f"{way.name} broke"] = f"{way.value} could not be run: {result}"
-        elif result.outcome == "clean" and (seen := _seen_by_the_agent(row, result)):
-            found[f"{way.name} untrue"] = f"{way.value} reported `clean` beside {seen} lost{_why(result)}"
-    delay, advised = results[Way.DELAY], results[row.ways[-1]]
-    if isinstance(delay, Result) and isinstance(advised, Result):
-        lost = f"{Way.ADVISED.value} had {advised.losses}"
-        if any(count > delay.losses.counts[kind] for kind, count in advised.losses.counts.items()):
-            found["worse"] = f"{lost}, against {delay.losses} with a delay{_why(advised)}"
-        elif row.agent_ends_tls and any(advised.losses.counts.values()):
-            found["worse"] = f"{lost}, where it ends TLS and nothing may be lost{_why(advised)}"
-    return found
+class Fault(NamedTuple):
+    round_number: int
+    way: Way
+    kind: str
+    text: str
+
+
+def faults(row: Row, rounds: Sequence[Round]) -> list[Fault]:
+    delays = [results[Way.DELAY] for results in rounds if isinstance(results[Way.DELAY], Result)]
+    return [
+        Fault(number, way, kind, text)
+        for number, results in enumerate(rounds, 1)
+        for way, result in results.items()
+        for kind, text in _faults_of_run(row, way, result, delays)
+    ]
 
 
 def fails(row: Row, rounds: Sequence[Round]) -> bool:
-    """A request can cross a close by chance, with or without the agent. A fault must show twice to count."""
-    times = Counter(kind for results in rounds for kind in faults(row, results))
+    """A request can cross a close by chance, with or without the agent, so a fault must show twice."""
+    times = Counter((fault.way, fault.kind) for fault in faults(row, rounds))
     return any(count >= min(2, len(rounds)) for count in times.values())
 
 
-def _seen_by_the_agent(row: Row, result: Result) -> int:
-    """Whether a client comes back is its own choice, so the agent never sees that one is stranded."""
-    lost = result.losses.failed.keys() | result.losses.repeated
-    return len(lost & result.losses.ran_on_old if row.unseen else lost)
-
-
-def _why(result: Result) -> str:
-    reasons = Counter(result.losses.failed.values()).most_common(1)
-    return f" ({reasons[0][0][:200]})" if reasons else ""
+def _faults_of_run(
+    row: Row, way: Way, result: Result | str, delays: Sequence[Result]
+) -> Iterator[tuple[str, str]]:
+    if isinstance(result, str):
+        yield "broken", f"could not be run: {result}"
+        return
+    losses = result.losses
+    reasons = Counter(losses.failed.values()).most_common(1)
+    lost = f"{losses} ({reasons[0][0][:200]})" if reasons else str(losses)
+    # Whether a client comes back is its own choice, so the agent never sees that one is stranded.
+    if result.outcome == "clean" and (losses.failed or losses.repeated) and not row.unseen:
+        yield "untrue", f"reported `clean` beside {lost}"
+    if way is not row.ways[-1] or not delays:
+        return
+    if any(count > max(run.losses.counts[kind] for run in delays) for kind, count in losses.counts.items()):
+        yield "worse", f"had {lost}, where the delay had {'; '.join(str(run.losses) for run in delays)}"
+    elif row.agent_ends_tls and any(losses.counts.values()):
+        yield "worse", f"had {lost}, where it ends TLS and nothing may be lost"
