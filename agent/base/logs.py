@@ -8,6 +8,8 @@ import queue
 import threading
 from datetime import UTC, datetime
 
+from agent.base import capabilities
+
 BACKLOG_LINES = 1000
 STDERR = 2
 
@@ -17,6 +19,10 @@ class Logger:
 
     def __init__(self, name: str) -> None:
         self._logger = logging.getLogger(name)
+
+    @property
+    def shows_debug(self) -> bool:
+        return self._logger.isEnabledFor(logging.DEBUG)
 
     def debug(self, message: str, /, **fields: object) -> None:
         self._logger.debug(message, extra={"fields": fields})
@@ -80,6 +86,8 @@ class BackgroundHandler(logging.Handler):
         self._writer.join(timeout)
 
     def _write_lines(self) -> None:
+        # Capabilities belong to threads, and this one starts before the agent drops them.
+        capabilities.keep_only(capabilities.Capability.NONE)
         while (line := self._backlog.get()) is not None:
             try:
                 while line:

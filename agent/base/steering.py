@@ -5,6 +5,6 @@ import socket
 MARK = 7711
 
 
-def exempt(sock: socket.socket) -> None:
+def exempt(sock: socket.SocketType) -> None:
     """Let this socket reach the app's port. Unmarked, it would be steered back to the agent."""
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_MARK, MARK)

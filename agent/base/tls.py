@@ -4,7 +4,11 @@ import ssl
 from dataclasses import dataclass
 from typing import Literal, NoReturn
 
+from agent.base.certificate import validity
+
 TlsField = Literal["cert", "key", "client_ca"]
+# What an app may accept by ALPN. The last is what one that says nothing is taken to speak.
+ALPN_CHOICES = ("h2", "http/1.1")
 
 
 class TlsFileError(Exception):
@@ -35,6 +39,23 @@ class TlsFiles:
             _load_certificates(context, "client_ca", self.client_ca)
             context.verify_mode = ssl.CERT_REQUIRED
         return context
+
+    def expires_at(self) -> float:
+        """In Unix time."""
+        try:
+            return validity(self.cert)[1].timestamp()
+        except OSError as error:
+            raise _unreadable("cert", error) from None
+        except ValueError:
+            raise TlsFileError("cert", "the certificate's dates cannot be read") from None
+
+
+def unverified_context(protocols: tuple[str, ...] = ()) -> ssl.SSLContext:
+    """For calling the app. Its certificate names the service, never the loopback address that we call."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    context.set_alpn_protocols(protocols)
+    return context
 
 
 def _refuse_password() -> NoReturn:

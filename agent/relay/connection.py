@@ -1,60 +1,94 @@
-"""A client's socket and the app's, and how the end of one becomes the end of the other."""
+"""A client's socket and the app's. It turns what they report into the link's events, and does its actions.
 
-import asyncio
+A connection has three states, which change separately: its `link` (see `closing`), the mode of its
+`flow` (watching or editing), and the link's outcome.
+"""
+
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import Any, Protocol
 
+from agent.base.address import join_host_port
+from agent.base.logs import Logger
 from agent.base.pace import Pace
-from agent.lifecycle.interfaces import Closing
+from agent.lifecycle.interfaces import Closing, Description
 from agent.protocols.editor import Editor
-from agent.protocols.http1.goodbye import UNAVAILABLE
-from agent.protocols.proxy_header import proxy_header
 from agent.protocols.sniffing import Sniffer
-from agent.protocols.table import pace_of
-from agent.protocols.tracker import Opaque, Tracker
-from agent.relay.side import Side, ignore
+from agent.protocols.table import PROTOCOLS, pace_of
+from agent.protocols.tracker import Context, Opaque, Tracker
+from agent.relay.closing import FINISHED, LINGER, Action, Event, Link, Outcome, State
+from agent.relay.description import why_open
+from agent.relay.flow import Flow
+from agent.relay.shared import Shared
+from agent.relay.side import Side
+from agent.relay.sockets import plain_host
+from agent.relay.timers import UNSET
 
-if TYPE_CHECKING:
-    from agent.relay.port import TrafficPort
+log = Logger(__name__)
+
+_DELIVERY_POLL = 0.25
 
 
-# Closing with unread input sends a reset, which can destroy a response that the client has yet to read.
-LINGER = 1.0
-_FLUSH_POLL = 0.02
-_TIMER_GRAIN = 0.001  # the loop's clock counts whole milliseconds
+class Attempt(Protocol):
+    """A dial or a handshake that is under way."""
+
+    def cancel(self) -> None: ...
+
+
+class Port(Protocol):
+    """The traffic port, as its connections see it."""
+
+    name: str
+    context: Context
+    app_listens: bool
+
+    def new_sides(self, connection: "Connection") -> tuple[Side, Side]: ...
+
+    def dial(self, connection: "Connection") -> None: ...
+
+    def waited_too_long(self, connection: "Connection") -> None: ...
+
+    def held_one_moved(self, connection: "Connection") -> None: ...
+
+    def forget(self, connection: "Connection") -> None: ...
 
 
 class Connection:
     __slots__ = (
-        "_app",
-        "_arrived",
-        "_editor",
         "_finished_at",
-        "_forced",
-        "_linger_until",
-        "_must_reset",
         "_pace",
         "_port",
-        "_timer",
-        "_timer_at",
-        "client",
-        "tracker",
+        "_shared",
+        "_told",
+        "attempt",
+        "flow",
+        "is_held",
+        "link",
+        "opened_at",
+        "peer",
+        "proxy_header",
+        "tick",
     )
 
-    def __init__(self, port: "TrafficPort") -> None:
+    def __init__(self, port: Port, shared: Shared, peer: Any) -> None:
         self._port = port
-        self.client, self._app = Side(self), Side(self)
-        self.client.peer, self._app.peer = self._app, self.client
-        self.tracker: Tracker = Sniffer(port.context)
-        self._editor = Editor(self.tracker, port.relay.terms) if port.relay.terms.draining else None
-        self._arrived = self._forced = self._must_reset = False
-        self._pace = Pace.NEVER
-        self._finished_at: float | None = None  # when the client had been sent all that it will get
-        self._linger_until = self._timer_at = math.inf
-        self._timer: asyncio.TimerHandle | None = None
+        self._shared = shared
+        self.peer = peer
+        self.opened_at = shared.poller.moment.now
+        self.link = Link(self.opened_at)
+        client, app = port.new_sides(self)
+        client.peer, app.peer = app, client
+        self.flow = Flow(self, shared, client, app, Sniffer(port.context))
+        self.attempt: Attempt | None = None
+        self.proxy_header = b""  # one that came before the client's TLS handshake
+        self.is_held = False  # it has waited for the app, and has been neither served nor refused
+        self.tick = UNSET
+        self._told = False
+        self._pace: Pace | None = None  # as the lifecycle last heard it
+        self._finished_at: float | None = None  # when traffic last moved, once the client is sent no more
 
-    # What the lifecycle and the relay ask of a connection.
+    # What the lifecycle asks. A fault here must not reach it, since it has other connections to tell.
 
     @property
     def port(self) -> str:
@@ -62,257 +96,292 @@ class Connection:
 
     @property
     def protocol(self) -> str:
-        return self.tracker.protocol
+        return self.flow.tracker.protocol
+
+    @property
+    def tracker(self) -> Tracker:
+        return self.flow.tracker
 
     @property
     def pace(self) -> Pace:
-        return pace_of(self.tracker)
+        return pace_of(self.flow.tracker)
 
     @property
-    def closing(self) -> Closing:
-        out = self.start_editing().out
-        last_traffic_at = self._now if self._finished_at is None else self._finished_at
-        return Closing(
-            self._forced or out.forced, out.undelivered, last_traffic_at if self._arrived else None
-        )
+    def stream_age(self) -> float:
+        return max(0.0, self._shared.poller.now() - self.flow.tracker.oldest_stream_began_at)
 
-    def dial(self) -> None:
-        self._port.dialer.connect(self._app)
-
-    def start_editing(self) -> Editor:
-        if not self._editor:
-            self._editor = Editor(self.tracker, self._port.relay.terms)
-            self._pace = self.pace
-            self._route()
-        return self._editor
+    def describe(self) -> Description:
+        flow = self.flow
+        method, path, began_at = flow.tracker.oldest_request or (None, None, self.opened_at)
+        why = why_open(self.link.state, flow.tracker, flow.client.has_unsent(), bool(flow.app.pending))
+        age = self._shared.poller.now() - began_at
+        return Description(self._peer_name, self.protocol, method, path, age, why)
 
     def leave(self) -> None:
-        self._tell(Editor.leave)
+        self._told, self._pace = True, self.pace
+        self._story("told to leave")
+        if self.flow.editor or PROTOCOLS[self.protocol].has_requests:
+            self._order(Editor.leave)
 
-    def end(self) -> None:
-        self._tell(Editor.end)
+    def end(self, older_than: float = 0) -> None:
+        self._story("told to end")
+        self._order(lambda editor, now: editor.end(now, now - older_than if older_than else math.inf))
+
+    # What the server asks.
+
+    def screen(self) -> None:
+        """Let the goodbye see each request first, if it has to answer the health path."""
+        if self._shared.terms.draining and self.flow.tracker.screens_requests:
+            self.flow.start_editing()
 
     def stay(self) -> None:
-        self._tell(Editor.stay)
-
-    def look_again(self) -> None:
-        if self._editor:
-            self._tell(Editor.wake)
-        else:
-            self._settle()
+        self._told = False
+        if self.flow.editor:
+            self._order(Editor.stay)
 
     def cut(self) -> None:
         """Close now: by a reset, which no client takes for a proper end, unless all was said already."""
-        if not (self.client.transport or self.client.closed):
-            return  # it is only just being accepted
-        in_use = self.tracker.carries_traffic or self.tracker.requests_in_flight
-        if (in_use and self._finished_at is None) or self._must_reset or self.client.has_unsent():
-            self._forced = True
-            self.client.reset()
-        self.client.close()
-        self._app.reset()
-        self._route()
-        self._port.forget(self)
+        flow, link = self.flow, self.link
+        in_use = flow.tracker.carries_traffic or flow.tracker.requests_in_flight
+        still_reading = flow.client_is_talking and flow.delivery.may_be_on_its_way(self._shared.poller.now())
+        if (in_use and (link.state not in FINISHED or still_reading)) or flow.client.has_unsent():
+            link.worsen(Outcome.FORCED | Outcome.BY_RESET)
+        self._shared.note_traffic_over(self, self._closing)  # while it can still be described
+        flow.app.close(reset=True)
+        self.happen(Event.CUT)
 
-    # What the two sockets report.
+    def wake(self) -> None:
+        try:
+            self._look_again(self._shared.poller.now())
+        except Exception:
+            self.on_fault()
 
-    def side_connected(self, side: Side) -> None:
-        if side is self.client and self._port.relay.sends_proxy_header and side.transport:
-            info = side.transport.get_extra_info
-            self._app.send(proxy_header(info("peername"), info("sockname")))
-        self._route()
-        if self.client.ended or self._app.closed:
-            self._settle()
+    # What the sides and the flow report.
 
     def side_ended(self, side: Side, reset: bool) -> None:
-        if not side.ended:
-            side.ended = True
-            if reset or self._editor:
-                self._note_how_it_ended(side, reset)
-        self._settle()
-
-    def app_unreachable(self) -> None:
-        app = self._app
-        app.backlog, app.writable, app.closed = b"", False, True
-        app.resume_writing()
-        self._forced = True
-        self._linger_until = self._now + LINGER  # time for the client to show which refusal it understands
-        self._settle()
-
-    def switch(self, successor: Tracker, client_spoke: bool = False) -> None:
-        self._adopt(successor, client_spoke)
-        self._route()
-        if self._app.closed:
-            self._settle()
-
-    def failed(self) -> None:
-        """A fault of ours. While bytes are only watched, the connection can go on without that."""
-        self._port.relay.note_error(self.port)
-        if self._editor:
-            self.cut()
-        else:
-            self.switch(Opaque())
-
-    # The paths that bytes take.
-
-    def _route(self) -> None:
-        client, app = self.client, self._app
-        if self._editor:
-            client.forward, app.forward = self._edit_from_client, self._edit_from_app
-            client.track = app.track = ignore
-        else:
-            client.forward = app.writer if self._finished_at is None else self._forward_while_lingering
-            client.track = self.tracker.from_client if self._arrived else self._track_until_arrival
-            app.forward, app.track = client.writer, self.tracker.from_app
-
-    def _track_until_arrival(self, data: bytes) -> None:
-        self.switch(self.tracker.from_client(data) or self.tracker, client_spoke=True)
-
-    def _forward_while_lingering(self, data: bytes) -> None:
-        if data and self._app.writable:  # an upload that the app is still reading must not be cut
-            self._linger_until = self._now + LINGER
-        self._app.send(data)
-
-    def _edit_from_client(self, data: bytes) -> None:
-        assert self._editor
-        self._editor.from_client(data, self._now)
-        self._adopt(self._editor.tracker, client_spoke=True)
-        self._settle()
-
-    def _edit_from_app(self, data: bytes) -> None:
-        assert self._editor
-        self._editor.from_app(data, self._now)
-        self._adopt(self._editor.tracker)
-        self._settle()
-
-    def _tell(self, order: Callable[[Editor, float], None]) -> None:
-        """A fault here must not reach the lifecycle, which has other connections to tell."""
-        try:
-            order(self.start_editing(), self._now)
-            self._settle()
-        except Exception:
-            self.failed()
-
-    def _adopt(self, tracker: Tracker, client_spoke: bool = False) -> None:
-        relay = self._port.relay
-        if tracker is not self.tracker:
-            self.tracker = tracker
-            if isinstance(tracker, Opaque) and tracker.limit:
-                relay.note_limit(tracker.limit)
-        if not self._arrived and tracker.carries_traffic and self in self._port.connections:
-            self._arrived = client_spoke
-            relay.note_traffic(self, client_spoke)
-        if self._editor and self._pace is not self.pace:
-            self._pace = self.pace
-            relay.note_pace(self)
-
-    # Ending.
-
-    def _note_how_it_ended(self, side: Side, reset: bool) -> None:
-        if side is self.client:
-            if self._editor:
-                self._editor.client_ended()
-            if reset and isinstance(self.tracker, Opaque) and self._app.transport:
-                self._app.reset()
+        flow = self.flow
+        if side is flow.app:
+            self._app_ended(reset)
             return
-        self._must_reset = reset and self.tracker.ends_by_close and self._finished_at is None
-        if self._editor:
-            # An app may well answer the client's FIN with its own, and then the client has given up.
-            is_waiting = not self.client.ended or (reset and not self.client.closed)
-            self._editor.app_ended((self._must_reset or self.tracker.unfinished) and is_waiting)
+        if flow.editor:
+            flow.tell(lambda editor, now: editor.client_ended())
+        if reset and isinstance(flow.tracker, Opaque):
+            flow.app.close(reset=True)
+        self.happen(Event.CLIENT_RESET if reset else Event.CLIENT_ENDED)
 
-    def _refuse(self, now: float) -> None:
-        if isinstance(self.tracker, Sniffer) and not self.client.ended and now < self._linger_until:
-            return
-        if self.protocol == "http1" and not self._said_goodbye:
-            self.client.send(UNAVAILABLE)
-        self._app.ended = True
+    def side_broke(self, side: Side) -> None:
+        if side is self.flow.client:
+            self.happen(Event.CLIENT_DEAF)
+        elif side.ended:
+            self.happen(Event.FINISHED)
 
-    def _settle(self) -> None:
-        """Send what the editor has ready, and take each step toward closing that is now due."""
-        client, app, editor = self.client, self._app, self._editor
-        if editor:
-            self._flush(editor)
-        if client.closed and app.closed:
-            self._release()
-            return
-        if client.ended and app.ended and not editor and not self._must_reset:
-            client.close()  # which sends what is buffered, and then the FIN
-            app.close()
-            return
-        now = self._now
-        if app.closed and not app.ended:
-            self._refuse(now)
-        if client.closed:
-            app.close()
-        elif app.ended or self._said_goodbye:
-            self._finish(now)
-        if client.ended and not app.ended:
-            app.send_eof()
-        if editor:
-            self._set_timer(min(self._linger_until, editor.wake_at), now)
+    def tracker_changed(self) -> None:
+        flow, state = self.flow, self.link.state
+        if not flow.has_arrived and state is not State.WAITING and flow.tracker.carries_traffic:
+            flow.has_arrived = flow.client.heard_at > -math.inf
+            self._shared.note_traffic(self, flow.has_arrived)
+        if self._told:
+            if self._pace is not self.pace:
+                self._pace = self.pace
+                self._shared.note_pace(self)
+            if not flow.editor and PROTOCOLS[self.protocol].has_requests:
+                flow.tell(Editor.leave)
+        if state is State.REFUSING and not isinstance(flow.tracker, Sniffer):
+            self.happen(Event.RECOGNISED)
+
+    def edited(self, sent_to_app: bool) -> None:
+        flow, editor = self.flow, self.flow.editor
+        assert editor
+        if editor.out.forced:
+            self.link.worsen(Outcome.FORCED)
+        if sent_to_app and flow.app.writable and self._finished_at is not None:
+            self._finished_at = self._shared.poller.moment.now
+        if editor.out.finished:
+            self.happen(Event.ABORTED if editor.out.by_reset else Event.FINISHED)
+        elif not self._shared.draining and editor.is_passive:
+            flow.stop_editing()
+        if self.link.state is not State.CLOSED:
+            self.tracker_changed()
+            self._set_timer()
+
+    def note_error(self) -> None:
+        self._shared.note_error(self.port)
+
+    def on_fault(self) -> None:
+        self.note_error()
+        self.cut()
+
+    def _app_ended(self, reset: bool) -> None:
+        flow = self.flow
+        tracker, client = flow.tracker, flow.client
+        # Where only the close ends a message, a FIN would hide that the app has cut it short.
+        aborted = reset and tracker.ends_by_close and self.link.state not in FINISHED
+        # An app may well answer the client's FIN with its own, and then the client has given up.
+        cuts = (aborted or tracker.unfinished) and (not client.ended or reset) and not client.broken
+        if flow.editor:
+            flow.tell(lambda editor, now: editor.app_ended(cuts))
+        elif cuts and self._shared.draining:
+            self.link.worsen(Outcome.FORCED)
+        if aborted:
+            self.happen(Event.ABORTED)
+        elif self.pace is Pace.OPAQUE and self._port.app_listens and not flow.app.broken:
+            self.happen(Event.APP_HALF_CLOSED)
         else:
-            self._route()
-            if self._linger_until < math.inf:
-                self._port.relay.look_again_later(self)
+            self.happen(Event.FINISHED)
 
-    def _flush(self, editor: Editor) -> None:
-        out = editor.out
-        to_client, to_app = b"".join(out.to_client), b"".join(out.to_app)
-        out.to_client.clear()
-        out.to_app.clear()
-        self._must_reset |= out.by_reset
-        self.client.send(to_client)
-        if self._finished_at is None:
-            self._app.send(to_app)
-        else:
-            self._forward_while_lingering(to_app)
+    # The link.
 
-    def _finish(self, now: float) -> None:
-        """The client will be sent nothing more."""
-        client, app = self.client, self._app
-        if self._finished_at is None:
-            self._finished_at, self._linger_until = now, now + LINGER
-        if not self._must_reset:
-            client.send_eof()
-            if self.protocol == "tcp" and self._port.app_listens and not (self._said_goodbye or app.closed):
-                # A true half-close, for all we know. A drain keeps looking, in case the app goes.
-                self._linger_until = now + LINGER if self._editor else math.inf
-            elif self._linger_until == math.inf:
-                self._linger_until = now + LINGER
-        if self._must_reset or client.ended or now >= self._linger_until:
-            if client.has_unsent():
+    def happen(self, event: Event) -> None:
+        link, now = self.link, self._shared.poller.moment.now
+        before = link.state
+        actions = link.on(event, now)
+        if link.state is not before:
+            if self._finished_at is None and link.state in FINISHED:
                 self._finished_at = now
-                self._linger_until = now + _FLUSH_POLL
-            else:
-                self._linger_until = math.inf
-                client.reset() if self._must_reset else client.close()
+            if self._shared.tells_stories:
+                self._story(event.replace("_", " "))
+            if self.is_held:
+                self._port.held_one_moved(self)
+        state = link.state
+        for action in actions:
+            _DO[action](self)
+            if link.state is not state:  # the action led to another event, which has taken over
+                return
+        if link.deadline < math.inf:
+            self._set_timer()
 
-    def _set_timer(self, due_at: float, now: float) -> None:
-        if due_at < self._timer_at and not self.client.closed:  # one that fires early only looks again
-            if self._timer:
-                self._timer.cancel()
-            self._timer_at = due_at
-            self._timer = self._port.relay.loop.call_later(max(due_at - now, _TIMER_GRAIN), self._on_timer)
+    def hold(self, until: float) -> None:
+        """While it waits for the app, a drain does not wait for it."""
+        self.happen(Event.HELD)
+        if self.link.state is State.WAITING:
+            self.link.wait_until(until)
+            self._set_timer()
+            self._shared.note_traffic_over(self, partial(Closing, False, 0, None))
+            self.flow.has_arrived = self._told = False
 
-    def _on_timer(self) -> None:
-        self._timer, self._timer_at = None, math.inf
-        self.look_again()
+    def _dial(self) -> None:
+        self._port.dial(self)
 
-    def _release(self) -> None:
-        """Break the cycles, so that memory is freed now and not by the garbage collector."""
+    def _abandon_app(self) -> None:
+        if self.attempt:
+            self.attempt.cancel()
+            self.attempt = None
+        self.flow.app.give_up()
+        self.tracker_changed()
+
+    def _refuse(self) -> None:
+        if refusal := PROTOCOLS[self.protocol].refusal:
+            self.flow.client.send(refusal)
+
+    def _send_app_fin(self) -> None:
+        self.flow.app.send_eof(self.flow.client.ended_properly)
+
+    def _send_client_fin(self) -> None:
+        flow = self.flow
+        flow.client.send_eof(self._ends_properly if flow.client.is_encrypted else True)
+
+    def _check_flushed(self) -> None:
+        client, now = self.flow.client, self._shared.poller.moment.now
+        # Outside a drain the kernel can be left to deliver the rest, unless a reset would destroy it.
+        kernel_finishes = client.ended and not (self._shared.draining or self.link.outcome)
+        if not (client.pending if kernel_finishes else client.has_unsent()):
+            self.happen(Event.FLUSHED)
+            return
+        if self.flow.delivery.queued:  # also at the last look, so this reader is slow
+            self.link.wait_until(now + _DELIVERY_POLL)
+        self.flow.delivery.checked(True, now)
+        self._finished_at = now
+
+    def _close(self) -> None:
+        self._shared.note_traffic_over(self, self._closing)
+        self._shared.timers.cancel(self)
+        if self.attempt:
+            self.attempt.cancel()
+        flow = self.flow
+        flow.client.close(reset=Outcome.BY_RESET in self.link.outcome)
+        flow.app.close()
+        flow.release()
         self._port.forget(self)
-        if self._timer:
-            self._timer.cancel()
-            self._timer = None
-        for side in (self.client, self._app):
-            side.forward = side.track = ignore
-            del side.connection, side.peer
+
+    # Time.
+
+    def _order(self, order: Callable[[Editor, float], None]) -> None:
+        if self.link.state is not State.CLOSED:
+            try:
+                self._shared.poller.now()
+                self.flow.tell(order)
+            except Exception:
+                self.on_fault()
+
+    def _look_again(self, now: float) -> None:
+        flow, link = self.flow, self.link
+        if link.state is not State.FLUSHING:
+            flow.check_delivery()
+        if flow.editor:
+            flow.tell(Editor.wake)
+        if link.state is State.LINGERING:
+            self._extend_linger(now)
+        if now < link.deadline:
+            self._set_timer()
+        elif link.state is State.WAITING:
+            self._port.waited_too_long(self)
+        else:
+            self.happen(Event.TIMEOUT)
+
+    def _extend_linger(self, now: float) -> None:
+        """It runs from when the client has its data, and an upload that the app is reading is not cut."""
+        flow, since = self.flow, self._finished_at or now
+        if flow.delivery.queued or (flow.app.pending and not flow.client.broken):
+            since = now
+        elif flow.app.writable and not flow.editor:
+            since = max(since, flow.client.heard_at)
+        self._finished_at = since
+        self.link.wait_until(max(since, flow.delivered_at) + LINGER)
+
+    def _set_timer(self) -> None:
+        flow, now = self.flow, self._shared.poller.moment.now
+        due_at = min(self.link.deadline, flow.editor.wake_at) if flow.editor else self.link.deadline
+        if due_at == math.inf or self.link.state is State.CLOSED:
+            return
+        if self._shared.draining and self.link.state is not State.WAITING:
+            # The wait depends on when the client has its data, and nothing reports that.
+            due_at = min(due_at, now + (_DELIVERY_POLL if flow.delivery_is_unknown else LINGER))
+        self._shared.timers.wake_by(self, due_at)
+
+    # What others are told.
 
     @property
-    def _said_goodbye(self) -> bool:
-        return self._editor is not None and self._editor.out.finished
+    def _ends_properly(self) -> bool:
+        flow = self.flow
+        if flow.editor and flow.editor.out.finished:
+            return not flow.editor.out.forced
+        return flow.app.sock is None or (flow.app.ended_properly and not flow.tracker.unfinished)
+
+    def _closing(self) -> Closing:
+        flow = self.flow
+        last_traffic_at = self._finished_at or self._shared.poller.moment.now
+        forced = Outcome.FORCED in self.link.outcome
+        self._story("is counted", outcome="forced" if forced else "graceful")
+        undelivered = flow.editor.out.undelivered if flow.editor else 0
+        return Closing(forced, undelivered, last_traffic_at if flow.has_arrived else None)
 
     @property
-    def _now(self) -> float:
-        return self._port.relay.loop.time()
+    def _peer_name(self) -> str:
+        return join_host_port(plain_host(self.peer[0]), self.peer[1])
+
+    def _story(self, event: str, **fields: object) -> None:
+        if self._shared.tells_stories:
+            mode = "editing" if self.flow.editor else "watching"
+            states = {"protocol": self.protocol, "link": self.link.state, "mode": mode}
+            log.debug("connection", event=event, peer=self._peer_name, port=self.port, **states, **fields)
+
+
+_DO: dict[Action, Callable[[Connection], None]] = {
+    Action.DIAL: Connection._dial,
+    Action.ABANDON_APP: Connection._abandon_app,
+    Action.REFUSE: Connection._refuse,
+    Action.SEND_APP_FIN: Connection._send_app_fin,
+    Action.SEND_CLIENT_FIN: Connection._send_client_fin,
+    Action.CHECK_FLUSHED: Connection._check_flushed,
+    Action.CLOSE: Connection._close,
+}

@@ -5,8 +5,8 @@ import resource
 from dataclasses import dataclass
 
 _HIGHEST_LIMIT = 2**20
-_OWN_USE = 32  # the event loop, the control channel, health checks and Consul
-_EACH_PORT = 6  # a listener and its duplicate, a health check, and Consul watches
+_OWN_USE = 32  # the event loop, the relay's epoll and pipe, the control channel, health checks and Consul
+_EACH_PORT = 6  # a listener, health checks, and Consul watches
 _FEWEST_ADMIN, _MOST_ADMIN = 8, 512
 
 

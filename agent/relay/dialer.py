@@ -1,41 +1,173 @@
 """Opens connections to the app."""
 
-import asyncio
+import errno
+import os
+import socket
 from collections.abc import Callable
-from functools import partial
+from functools import cache
+from ipaddress import ip_address
+from select import EPOLLOUT
+from time import monotonic
+from typing import Any
 
-from agent.config.settings import Address
-from agent.relay import untasked
-from agent.relay.side import Side
+from agent.base import steering
+from agent.base.address import LOOPBACK
+from agent.base.logs import Logger
+from agent.base.ports import Address
+from agent.relay.options import Source
+from agent.relay.poller import Poller
+from agent.relay.sockets import Socket, plain_host
+from agent.relay.timers import UNSET, Timers
 
-_FULL_BACKLOG_RETRIES = (0.01, 0.05, 0.1, 0.25, 0.5, 1.0, 1.0, 2.0)
+log = Logger(__name__)
+
+_STREAM = int(socket.SOCK_STREAM) | int(socket.SOCK_NONBLOCK)
+_IP_BIND_ADDRESS_NO_PORT = 24  # the port is chosen on connecting, so that destinations can share one
+_FULL_QUEUE_PATIENCE, _LONGEST_RETRY = 5.0, 1.0
+# For an IPv6 client of an app on IPv4. It is not 127.0.0.1, which is what apps trust.
+_STAND_IN = "127.0.0.2"
 
 
 class Dialer:
-    def __init__(self, address: Address, on_failure: Callable[[Side, OSError], None]) -> None:
-        self.host = address.host  # replaced by the IP address that answered, so no client waits for DNS
+    def __init__(self, address: Address, source: Source, poller: Poller, timers: Timers) -> None:
         self._address = address
-        self._on_failure = on_failure
-        self._loop = asyncio.get_running_loop()
-        self._attempts: set[asyncio.Task[None]] = set()
+        self._source = source
+        self._poller = poller
+        self._timers = timers
+        self._aim(address.path or "")
 
-    def connect(self, side: Side) -> None:
-        if self._address.path:
-            attempt = self._loop.create_task(self._connect_unix(side, self._address.path))
-            self._attempts.add(attempt)
-            attempt.add_done_callback(self._attempts.discard)
+    def set_host(self, host: str) -> None:
+        """The IP address at which the health check found the app, so that no client waits for DNS."""
+        self._aim((host, self._address.port))
+
+    def dial(
+        self,
+        client: Socket | None,
+        peer: Any,
+        on_connected: Callable[[Socket], None],
+        on_failure: Callable[[OSError], None],
+    ) -> "Dial | None":
+        """On loopback one of the two is called before this returns. Else the result can be cancelled."""
+        sock = None
+        try:
+            family, target, source = self._route(client, peer)
+            sock = Socket(family, _STREAM)
+            if not self._address.path:
+                self._prepare(sock, source)
+            if (result := sock.connect_ex(target)) == errno.EINPROGRESS:
+                result = sock.connect_ex(target)
+            if result in (errno.EALREADY, errno.EAGAIN):
+                return Dial(self._poller, self._timers, sock, target, on_connected, on_failure)
+            if result:
+                raise OSError(result, os.strerror(result))
+        except OSError as error:
+            if sock:
+                sock.close()
+            on_failure(error)
         else:
-            connecting = self._loop.create_connection(lambda: side, self.host, self._address.port)
-            untasked.start(connecting, partial(self._on_failure, side))
+            on_connected(sock)
+        return None
 
-    async def _connect_unix(self, side: Side, path: str) -> None:
-        """A Unix socket whose backlog is full fails at once, where TCP would wait."""
-        for delay in (*_FULL_BACKLOG_RETRIES, None):
-            try:
-                await self._loop.create_unix_connection(lambda: side, path)
-                return
-            except OSError as error:
-                if delay is None or not isinstance(error, BlockingIOError):
-                    self._on_failure(side, error)
-                    return
-                await asyncio.sleep(delay)
+    def _aim(self, target: str | tuple[str, int]) -> None:
+        self._target = target
+        self._family: int = socket.AF_UNIX if isinstance(target, str) else _family_of(target[0])
+        self._is_loopback = isinstance(target, tuple) and ip_address(target[0]).is_loopback
+
+    def _route(self, client: Socket | None, peer: Any) -> tuple[int, Any, str | None]:
+        """The family, the app's address, and the address to dial from."""
+        if not self._target:
+            raise ConnectionRefusedError(errno.ECONNREFUSED, "the app has not been found yet")
+        if self._source is Source.LOOPBACK or not (client and self._is_loopback):
+            return self._family, self._target, None
+        if self._source is Source.CLIENT:
+            # Never the address that the client used: its ports would collide with the client's own.
+            source = plain_host(peer[0])
+            family = _family_of(source)
+            return family, ("::1" if family == socket.AF_INET6 else LOOPBACK, self._address.port), source
+        source = plain_host(client.getsockname()[0])
+        if _family_of(source) == self._family:
+            return self._family, self._target, source
+        if ip_address(source).is_loopback:
+            return self._family, self._target, None
+        _warn_of_mixed_families()
+        return self._family, self._target, _STAND_IN if self._family == socket.AF_INET else None
+
+    def _prepare(self, sock: Socket, source: str | None) -> None:
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        if self._source is Source.CLIENT:
+            steering.exempt(sock)
+            sock.setsockopt(socket.IPPROTO_IP, socket.IP_TRANSPARENT, True)
+        # A link-local address cannot reach loopback.
+        if source and not source.startswith("fe80:"):
+            sock.setsockopt(socket.IPPROTO_IP, _IP_BIND_ADDRESS_NO_PORT, True)
+            sock.bind((source, 0))
+
+
+class Dial:
+    """A connection that the app has not taken at once, since it is far away or its queue is full."""
+
+    def __init__(
+        self,
+        poller: Poller,
+        timers: Timers,
+        sock: Socket,
+        target: Any,
+        on_connected: Callable[[Socket], None],
+        on_failure: Callable[[OSError], None],
+    ) -> None:
+        self.tick = UNSET
+        self._poller = poller
+        self._timers = timers
+        self._sock = sock
+        self._target = target
+        self._on_connected = on_connected
+        self._on_failure = on_failure
+        self._began_at = monotonic()
+        self._over = False
+        if sock.family == socket.AF_UNIX:  # with a full queue it fails at once, where TCP would wait
+            timers.wake_by(self, self._began_at)
+        else:
+            poller.watch(sock.fileno(), self, EPOLLOUT)
+
+    def cancel(self) -> None:
+        self._stop()
+        self._sock.close()
+
+    def wake(self) -> None:
+        self._poller.add_chore(self, lambda: self.on_ready(0))
+
+    def on_ready(self, events: int) -> None:
+        if self._over:
+            return
+        result, now = self._sock.connect_ex(self._target), monotonic()
+        waited = now - self._began_at
+        if result == errno.EAGAIN and waited < _FULL_QUEUE_PATIENCE:
+            self._timers.wake_by(self, now + min(waited, _LONGEST_RETRY))
+        elif not result:
+            self._stop()
+            self._on_connected(self._sock)
+        elif result != errno.EALREADY:
+            self.cancel()
+            self._on_failure(OSError(result, os.strerror(result)))
+
+    def on_fault(self) -> None:
+        log.exception("an internal error while connecting to the app")
+        if not self._over:
+            self.cancel()
+
+    def _stop(self) -> None:
+        self._over = True
+        self._timers.cancel(self)
+        self._poller.watch(self._sock.fileno(), self, 0)
+
+
+def _family_of(host: str) -> int:
+    return socket.AF_INET6 if ":" in host else socket.AF_INET
+
+
+@cache
+def _warn_of_mixed_families() -> None:
+    log.warning(
+        "a client and the app use different IP versions, so the app cannot see the address that the client "
+        f"connected to: it sees {_STAND_IN}, or ::1. Give DRAIN_APP_ADDRESS the clients' IP version"
+    )

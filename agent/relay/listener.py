@@ -1,18 +1,23 @@
 """A listening socket that can refuse connections, or leave them queued, and later take them again."""
 
-import asyncio
 import contextlib
 import socket
 from collections.abc import Callable
+from select import EPOLLIN
+from typing import Any
 
-from agent.config.settings import Address
-from agent.relay import untasked
+from agent.base.logs import Logger
+from agent.base.ports import Address
+from agent.relay.poller import Poller
+from agent.relay.sockets import Socket
+
+log = Logger(__name__)
 
 BACKLOG = 4096
-_BATCH = 64
+_BATCH = 16
 
 
-class _Socket(socket.socket):
+class _Listening(socket.socket):
     """Gives its family and type as plain numbers: the enums cost more than `accept` itself."""
 
     __slots__ = ()
@@ -20,19 +25,21 @@ class _Socket(socket.socket):
     type = socket.SocketType.type  # type: ignore[assignment]
 
 
-def bind(address: Address) -> socket.socket:
+def bind(address: Address, transparent: bool = False) -> socket.socket:
     """Bound but not listening, so the port is ours and refuses connections."""
     everywhere = not address.host and socket.has_dualstack_ipv6()
     host = address.host or ("::" if everywhere else "0.0.0.0")
     family, *_, sockaddr = min(socket.getaddrinfo(host, address.port, type=socket.SOCK_STREAM))  # IPv4 first
-    sock = _Socket(family)
+    sock = _Listening(family)
     try:
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)
-        sock.setsockopt(
-            socket.SOL_SOCKET, socket.SO_KEEPALIVE, True
-        )  # inherited; frees clients that vanished
+        # Accepted sockets inherit these two. Keep-alive probes free the clients that vanished.
+        sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, True)
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         if family == socket.AF_INET6:
             sock.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, False)
+        if transparent:
+            sock.setsockopt(socket.IPPROTO_IP, socket.IP_TRANSPARENT, True)
         sock.setblocking(False)
         sock.bind(sockaddr)
     except OSError:
@@ -42,19 +49,20 @@ def bind(address: Address) -> socket.socket:
 
 
 class Listener:
-    """Accepts in batches. The loop's own server takes one a turn, which costs more, and it cannot pause."""
-
     def __init__(
         self,
         address: Address,
-        new_protocol: Callable[[], asyncio.Protocol],
+        transparent: bool,
+        poller: Poller,
+        on_client: Callable[[Socket, Any], None],
         on_error: Callable[[OSError], None],
     ) -> None:
         self.problem: str | None = None  # why it is not listening though it should be
-        self._new_protocol = new_protocol
+        self._transparent = transparent
+        self._poller = poller
+        self._on_client = on_client
         self._on_error = on_error
-        self._loop = asyncio.get_running_loop()
-        self._socket: socket.socket | None = bind(address)
+        self._socket: socket.socket | None = bind(address, transparent)
         self._address = Address(*self._socket.getsockname()[:2])  # so that binding again needs no DNS
         self._listening = self._accepting = False
 
@@ -72,9 +80,19 @@ class Listener:
             self._socket.close()
         self._socket, self._listening = None, False
 
+    def accept_all(self) -> None:
+        self._accept(BACKLOG)
+
+    def on_ready(self, events: int) -> None:
+        self._accept(_BATCH)
+
+    def on_fault(self) -> None:
+        log.exception("an internal error while accepting")
+        self._set_accepting(False)
+
     def _listen(self) -> None:
         try:
-            self._socket = self._socket or bind(self._address)
+            self._socket = self._socket or bind(self._address, self._transparent)
             self._socket.listen(BACKLOG)
             self._listening = True
         except OSError as error:
@@ -82,30 +100,27 @@ class Listener:
 
     def _refuse(self) -> None:
         self._listening = False
-        self._accept(BACKLOG)  # closing would reset those that the kernel has already let in
+        self.accept_all()  # closing would reset those that the kernel has already let in
         self.close()
         with contextlib.suppress(OSError):
-            self._socket = bind(self._address)
+            self._socket = bind(self._address, self._transparent)
 
     def _set_accepting(self, accepting: bool) -> None:
         if self._socket and accepting != self._accepting:
             self._accepting = accepting
-            if accepting:
-                self._loop.add_reader(self._socket.fileno(), self._accept, _BATCH)
-            else:
-                self._loop.remove_reader(self._socket.fileno())
+            self._poller.watch(self._socket.fileno(), self, EPOLLIN if accepting else 0)
 
     def _accept(self, most: int) -> None:
         for _ in range(most):
-            if not (self._accepting and (listening := self._socket)):
+            if not (self._accepting and self._socket):
                 return
             try:
-                descriptor = listening._accept()[0]  # type: ignore[attr-defined]
+                client, peer = self._socket.accept()
             except (BlockingIOError, ConnectionError):
                 return
             except OSError as error:  # out of descriptors: wait for the next `set_state`, or it would spin
                 self._set_accepting(False)
                 self._on_error(error)
                 return
-            client = _Socket(listening.family, socket.SOCK_STREAM, 0, descriptor)
-            untasked.start(self._loop.connect_accepted_socket(self._new_protocol, client), self._on_error)
+            client.setblocking(False)
+            self._on_client(client, peer)

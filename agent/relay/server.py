@@ -1,150 +1,172 @@
-"""All traffic ports together: what the lifecycle commands, and the limit on connections."""
+"""All traffic ports together, as the lifecycle, the health checks and the metrics see them."""
 
-import asyncio
 import math
-from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from itertools import product
+from select import EPOLLIN
 
-from agent.base.alarm import Alarm
+from agent.base.figures import TrafficFigures
 from agent.base.logs import Logger
-from agent.config.settings import Port, Settings
-from agent.lifecycle.interfaces import Observer
-from agent.protocols.goodbye import Terms
+from agent.base.ports import Port
+from agent.lifecycle import interfaces
+from agent.lifecycle.interfaces import Admission, Observer
+from agent.protocols.table import PROTOCOLS
 from agent.relay.connection import Connection
+from agent.relay.options import RelayOptions
 from agent.relay.port import TrafficPort
+from agent.relay.shared import Shared
 
 log = Logger(__name__)
 
-_SWEEP_INTERVAL = 0.25
-LIMITS = (
-    "admin_connections",
-    "connections",
-    "descriptors",
-    "head_size",
-    "pipeline_depth",
-    "streams",
-    "unparsable",
-    "waiters",
-)
+_HANDSHAKE_SECONDS = 1.0  # how long after connecting a TLS client may still be about to speak
 
 
 class Relay:
     observer: Observer
     on_app_doubt: Callable[[], None]  # the app could not be reached, so it is worth checking now
 
-    def __init__(self, settings: Settings, max_connections: int) -> None:
-        self.loop = asyncio.get_running_loop()
-        self.ports: dict[str, TrafficPort] = {}
-        self.terms = Terms(settings.idle_grace, settings.ws_close_code)
-        self.health_path = settings.health_path.encode() if settings.health_path else None
-        self.sends_proxy_header = settings.send_proxy_protocol
+    def __init__(self, options: RelayOptions, max_connections: int) -> None:
         self.max_connections = max_connections
-        self.open_connections: set[Connection] = set()  # those that carry traffic
-        self.limit_hits = Counter(dict.fromkeys(LIMITS, 0))
-        self.errors = 0
-        self.has_relayed = False
-        self._accepted = 0
-        self._lingering: set[Connection] = set()
-        self._sweep = Alarm(self.loop, self._look_at_lingering)
+        self.ports: dict[str, TrafficPort] = {}
+        self._shared = Shared(options, max_connections, self._update_ports)
         self._may_listen = True
+        self.note_limit = self._shared.note_limit
+        self.limit_hits = self._shared.limit_hits
+
+    @property
+    def errors(self) -> int:
+        return self._shared.errors
 
     def add_port(self, port: Port) -> None:
-        self.ports[port.name] = TrafficPort(port, self)
-
-    def set_app_listens(self, port_name: str, listens: bool, host: str | None) -> str | None:
-        """A port refuses connections while the app's does. Returns why it cannot listen, if so."""
-        port = self.ports[port_name]
-        port.app_listens = listens
-        port.dialer.host = host or port.dialer.host
-        self._update_listeners()
-        return port.listener.problem
+        self._shared.observer, self._shared.on_app_doubt = self.observer, self.on_app_doubt
+        self.ports[port.name] = TrafficPort(port, self._shared)
 
     def close(self) -> None:
         self._may_listen = False
         for port in self.ports.values():
-            port.listener.close()
+            port.close()
         self.cut_all()
 
-    # What the lifecycle commands.
+    # For the health checks.
+
+    def set_app_listens(self, port_name: str, listens: bool, host: str | None) -> str | None:
+        """A port refuses connections while the app's does. Returns why it cannot listen, if so."""
+        self._shared.poller.now()
+        self.ports[port_name].set_app_listens(listens, host)
+        self._update_ports()
+        return self.ports[port_name].problem
+
+    def last_answer_at(self, port_name: str) -> float:
+        return self.ports[port_name].last_answer_at
+
+    # For the lifecycle.
+
+    @property
+    def protocols(self) -> Collection[str]:
+        return PROTOCOLS.keys()
+
+    @property
+    def port_names(self) -> Collection[str]:
+        return self.ports.keys()
+
+    @property
+    def open_connections(self) -> Collection[interfaces.Connection]:
+        return self._shared.open_connections
+
+    @property
+    def has_relayed(self) -> bool:
+        return self._shared.has_relayed
+
+    @has_relayed.setter
+    def has_relayed(self, value: bool) -> None:
+        self._shared.has_relayed = value
+
+    @property
+    def held(self) -> int:
+        return sum(len(port.room) for port in self.ports.values())
 
     def drain_until(self, deadline: float) -> None:
-        self.terms.draining, self.terms.deadline = True, deadline
-        crowded = self._accepted >= self.max_connections
-        for connection in self._all_connections():
-            connection.start_editing()
-            if crowded and connection not in self.open_connections:
-                connection.cut()  # it delays nothing, so it would hide the clients that queue behind it
+        shared = self._shared
+        shared.draining, shared.drain_began_at, shared.terms.deadline = True, shared.poller.now(), deadline
+        shared.tells_stories = log.shows_debug
+        self._update_screening()
+        if shared.is_full:  # those that delay no drain would hide the clients that queue behind them
+            for connection in self._all_connections():
+                if connection not in shared.open_connections and not connection.is_held:
+                    connection.cut()
 
     def stop_draining(self) -> None:
-        self.terms.draining, self.terms.deadline = False, math.inf
+        shared = self._shared
+        shared.draining = shared.terms.draining = shared.tells_stories = False
+        shared.terms.deadline = math.inf
         for connection in self._all_connections():
             connection.stay()
 
+    def set_admission(self, admission: Admission) -> None:
+        if admission is not self._shared.admission:
+            self._shared.admission = admission
+            self._shared.poller.now()
+            self._update_screening()
+            self._update_ports()
+
     def set_listening(self, allowed: bool) -> None:
         self._may_listen = allowed
-        self._update_listeners()
+        self._shared.poller.now()
+        self._update_ports()
+
+    def catch_up(self) -> None:
+        shared = self._shared
+        now = shared.poller.now()
+        for port in self.ports.values():
+            port.listener.accept_all()
+        for connection in self._all_connections():
+            if not connection.flow.has_arrived:
+                shared.poller.serve(connection.flow.client, EPOLLIN)
+        since = now - _HANDSHAKE_SECONDS
+        if shared.draining and any(port.has_client_in_handshake(since) for port in self.ports.values()):
+            self.observer.client_arrived()
 
     def cut_all(self) -> None:
         for connection in self._all_connections():
             connection.cut()
 
-    # What the connections report.
+    # For the metrics.
 
-    def note_accepted(self) -> None:
-        self._accepted += 1
-        if self._accepted == self.max_connections:
-            self.note_limit("connections")
-            self._update_listeners()
+    def figures(self) -> TrafficFigures:
+        shared = self._shared
+        connections = dict.fromkeys(product(self.ports, PROTOCOLS), 0)
+        in_flight = {key: 0 for key in connections if PROTOCOLS[key[1]].has_requests}
+        for connection in self._all_connections():
+            connections[key := (connection.port, connection.protocol)] += 1
+            if key in in_flight:
+                in_flight[key] += connection.flow.tracker.requests_in_flight
+        secured = {name: port.termination for name, port in self.ports.items() if port.termination}
+        return TrafficFigures(
+            connections=connections,
+            requests={key: self.ports[key[0]].context.requests[key[1]] for key in in_flight},
+            requests_in_flight=in_flight,
+            max_connections=self.max_connections,
+            limit_hits=shared.limit_hits,
+            errors=shared.errors,
+            buffered_bytes=shared.plumbing.buffers.total,
+            held=self.held,
+            holds=shared.holds,
+            certificate_expiry={name: tls.expires_at for name, tls in secured.items()},
+            certificate_reload_failures={name: tls.reload_failures for name, tls in secured.items()},
+            handshake_failures={name: tls.handshake_failures for name, tls in secured.items()},
+        )
 
-    def note_traffic(self, connection: Connection, client_spoke: bool) -> None:
-        if self.terms.draining:
-            if client_spoke:
-                self.observer.client_arrived()
-            if connection not in self.open_connections:
-                self.observer.connection_opened(connection)
-        self.open_connections.add(connection)
-        self.has_relayed = True
-
-    def note_pace(self, connection: Connection) -> None:
-        if connection in self.open_connections:
-            self.observer.pace_changed(connection)
-
-    def note_closed(self, connection: Connection) -> None:
-        self._accepted -= 1
-        self._lingering.discard(connection)
-        if self._accepted == self.max_connections - 1:
-            self._update_listeners()
-        if connection in self.open_connections:
-            self.open_connections.remove(connection)
-            if self.terms.draining:
-                self.observer.connection_closed(connection, connection.closing)
-
-    def look_again_later(self, connection: Connection) -> None:
-        """Outside a drain, closing connections share one coarse timer: most are gone before it rings."""
-        if not self._lingering:
-            self._sweep.ring_by(self.loop.time() + _SWEEP_INTERVAL)
-        self._lingering.add(connection)
-
-    def note_limit(self, limit: str) -> None:
-        self.limit_hits[limit] += 1
-        if self.limit_hits[limit] == 1:
-            log.warning("a limit was hit; further hits are only counted", limit=limit)
-
-    def note_error(self, port_name: str) -> None:
-        self.errors += 1
-        if self.errors.bit_count() == 1:  # the 1st, 2nd, 4th, 8th: a fault on every connection must not flood
-            log.exception("an internal error in one connection", port=port_name, errors=self.errors)
-
-    def _look_at_lingering(self) -> None:
-        lingering, self._lingering = self._lingering, set()
-        for connection in lingering:
-            connection.look_again()
+    def _update_screening(self) -> None:
+        """While connections are held the instance stays offered, so its health path must not fail."""
+        shared = self._shared
+        shared.terms.draining = shared.draining and shared.admission is not Admission.HOLD
+        if shared.terms.draining and shared.options.health_path:
+            for connection in self._all_connections():
+                connection.screen()
 
     def _all_connections(self) -> list[Connection]:
         return [connection for port in self.ports.values() for connection in port.connections]
 
-    def _update_listeners(self) -> None:
+    def _update_ports(self) -> None:
         for port in self.ports.values():
-            port.listener.set_state(
-                port.app_listens and self._may_listen, self._accepted < self.max_connections
-            )
+            port.update(self._may_listen)

@@ -1,0 +1,80 @@
+"""TLS toward an app that serves it itself, and finding out which protocols that app accepts."""
+
+import contextlib
+import socket
+import ssl
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+
+from agent.base.tls import ALPN_CHOICES, unverified_context
+from agent.protocols.proxy_header import UNKNOWN_CALLER, proxy_header
+from agent.relay.dialer import Dialer
+from agent.relay.poller import Poller
+from agent.relay.sockets import Socket
+from agent.relay.tls import Handshake, Session
+
+
+def session_for_app(server_name: str | None, protocols: tuple[str, ...]) -> Session:
+    try:
+        return Session(_context(protocols), server_name)
+    except (ValueError, ssl.SSLError):  # the client sent a name that is none
+        return Session(_context(protocols))
+
+
+_context = cache(unverified_context)
+
+
+class AlpnSurvey:
+    """Offers the app all choices, then all but the one that it picked, and so on."""
+
+    def __init__(
+        self, dialer: Dialer, poller: Poller, sends_header: bool, on_result: Callable[[Sequence[str]], None]
+    ) -> None:
+        self.problem: str | None = "the app has not yet said which protocols it speaks over TLS"
+        self._dialer = dialer
+        self._poller = poller
+        self._sends_header = sends_header
+        self._on_result = on_result
+        self._running = False
+
+    def start(self) -> None:
+        if not self._running:
+            self._running = True
+            self._ask([])
+
+    def _ask(self, accepted: list[str]) -> None:
+        self._dialer.dial(None, None, partial(self._connected, accepted), partial(self._failed, accepted))
+
+    def _connected(self, accepted: list[str], sock: Socket) -> None:
+        with contextlib.suppress(OSError):  # the handshake then fails too
+            if self._sends_header:
+                is_unix = sock.family == socket.AF_UNIX
+                sock.send(UNKNOWN_CALLER if is_unix else proxy_header(sock.getsockname(), sock.getpeername()))
+        session = session_for_app(None, tuple(name for name in ALPN_CHOICES if name not in accepted))
+        on_done = partial(self._answered, accepted)
+        Handshake(self._poller, sock, session, on_done, lambda _, error: self._failed(accepted, error))
+
+    def _answered(self, accepted: list[str], handshake: Handshake) -> None:
+        picked = handshake.session.ssl.selected_alpn_protocol()
+        with contextlib.suppress(OSError):
+            handshake.sock.send(handshake.session.close_notify())
+        handshake.cancel()
+        if picked:
+            accepted = [*accepted, picked]
+        if picked and len(accepted) < len(ALPN_CHOICES):
+            self._ask(accepted)
+        else:
+            self._finish(accepted)
+
+    def _failed(self, accepted: list[str], error: OSError) -> None:
+        if accepted:  # some servers fail the handshake when they speak nothing that is offered
+            self._finish(accepted)
+            return
+        self._running = False
+        if self.problem:
+            reason = getattr(error, "reason", None) or error.strerror or str(error)
+            self.problem = f"DRAIN_APP_TLS is set, but a TLS handshake with the app failed ({reason})"
+
+    def _finish(self, accepted: list[str]) -> None:
+        self._running, self.problem = False, None
+        self._on_result(accepted or ALPN_CHOICES[-1:])

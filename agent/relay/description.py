@@ -1,0 +1,26 @@
+"""Why a connection is still open, in an operator's words."""
+
+from agent.base.pace import Pace
+from agent.protocols.table import pace_of
+from agent.protocols.tracker import Tracker
+from agent.relay.closing import FINISHED, State
+
+_BY_PACE = {
+    Pace.SOCKET: "it has not had its turn to be closed, or has not answered the goodbye",
+    Pace.STREAM: "it is a stream, or may carry one",
+    Pace.OPAQUE: "the agent cannot see where its messages end",
+}
+
+
+def why_open(state: State, tracker: Tracker, client_is_behind: bool, app_is_behind: bool) -> str:
+    if state in (State.WAITING, State.DIALLING, State.REFUSING):
+        return "the app has not taken the connection"
+    if client_is_behind:
+        return "the client has not read all that it was sent"
+    if app_is_behind:
+        return "the app has not read all that it was sent"
+    if state in FINISHED:
+        return "the client has not closed its end"
+    if reason := _BY_PACE.get(pace_of(tracker)):
+        return reason
+    return "the app has not finished its answer" if tracker.requests_in_flight else "the client has not left"

@@ -1,0 +1,103 @@
+"""What the connections of all ports share, and the counts that they keep together."""
+
+import asyncio
+import math
+from collections import Counter
+from collections.abc import Callable
+
+from agent.base.logs import Logger
+from agent.lifecycle.interfaces import Admission, Closing, Connection, Observer
+from agent.protocols.goodbye import Terms
+from agent.relay.options import RelayOptions
+from agent.relay.poller import Poller
+from agent.relay.side import Plumbing
+from agent.relay.timers import Timers
+
+log = Logger(__name__)
+
+LIMITS = (
+    "admin_connections",
+    "connections",
+    "descriptors",
+    "handshakes",
+    "head_size",
+    "held",
+    "pipeline_depth",
+    "ports",
+    "streams",
+    "unparsable",
+    "waiters",
+)
+
+
+class Shared:
+    observer: Observer
+    on_app_doubt: Callable[[], None]  # the app could not be reached, so it is worth checking now
+
+    def __init__(self, options: RelayOptions, max_connections: int, on_room: Callable[[], None]) -> None:
+        """`on_room` is called when the limit on connections is reached, and when there is room again."""
+        self.loop = asyncio.get_running_loop()
+        self.options = options
+        self.poller = Poller(self.loop)
+        self.timers = Timers(self.loop)
+        self.plumbing = Plumbing(self.poller)
+        self.terms = Terms(
+            idle_grace=options.idle_grace,
+            close_code=options.ws_close_code,
+            reply_wait=options.ws_reply_wait,
+            ends_streams_abruptly=options.ends_streams_abruptly,
+        )
+        self.admission = Admission.DIRECT
+        self.draining = self.tells_stories = self.has_relayed = False
+        self.drain_began_at = -math.inf
+        self.open_connections: set[Connection] = set()  # those that carry traffic
+        self.limit_hits = Counter(dict.fromkeys(LIMITS, 0))
+        self.holds = Counter(dict.fromkeys(("served", "refused", "abandoned"), 0))
+        self.errors = 0
+        self.max_connections = max_connections
+        self._accepted = 0
+        self._on_room = on_room
+
+    @property
+    def is_full(self) -> bool:
+        return self._accepted >= self.max_connections
+
+    def note_accepted(self) -> None:
+        self._accepted += 1
+        if self._accepted == self.max_connections:
+            self.note_limit("connections")
+            self._on_room()
+
+    def note_closed(self) -> None:
+        self._accepted -= 1
+        if self._accepted == self.max_connections - 1:
+            self._on_room()
+
+    def note_traffic(self, connection: Connection, client_spoke: bool) -> None:
+        if self.draining:
+            if client_spoke:
+                self.observer.client_arrived()
+            if connection not in self.open_connections:
+                self.observer.connection_opened(connection)
+        self.open_connections.add(connection)
+        self.has_relayed = True
+
+    def note_traffic_over(self, connection: Connection, closing: Callable[[], Closing]) -> None:
+        if connection in self.open_connections:
+            self.open_connections.remove(connection)
+            if self.draining:
+                self.observer.connection_closed(connection, closing())
+
+    def note_pace(self, connection: Connection) -> None:
+        if self.draining and connection in self.open_connections:
+            self.observer.pace_changed(connection)
+
+    def note_limit(self, limit: str) -> None:
+        self.limit_hits[limit] += 1
+        if self.limit_hits[limit] == 1:
+            log.warning("a limit was hit; further hits are only counted", limit=limit)
+
+    def note_error(self, port_name: str) -> None:
+        self.errors += 1
+        if self.errors.bit_count() == 1:  # the 1st, 2nd, 4th, 8th: a fault on every connection must not flood
+            log.exception("an internal error in one connection", port=port_name, errors=self.errors)

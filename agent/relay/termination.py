@@ -1,0 +1,99 @@
+"""The TLS that a port offers its clients. It follows its files when they are rotated."""
+
+import asyncio
+import os
+import ssl
+from collections.abc import Sequence
+from typing import Any
+
+from agent.base.logs import Logger
+from agent.base.tls import TlsFileError, TlsFiles
+from agent.relay.tls import Session
+
+log = Logger(__name__)
+
+RELOAD_INTERVAL = 1.0
+MOST_HANDSHAKES = 1024
+
+
+class _Connection(ssl.SSLObject):
+    requested_name: str | None = None  # by SNI
+
+
+def requested_name(session: Session) -> str | None:
+    return session.ssl.requested_name if isinstance(session.ssl, _Connection) else None
+
+
+def _remember_name(connection: Any, name: str | None, context: object) -> None:
+    connection.requested_name = name
+
+
+class Termination:
+    def __init__(self, port_name: str, files: TlsFiles, protocols: Sequence[str], keeps_names: bool) -> None:
+        self.reload_failures = self.handshake_failures = 0
+        self._port_name = port_name
+        self._files = files
+        self._protocols = protocols
+        self._keeps_names = keeps_names
+        self._loaded = self._fingerprint()
+        self._use(*self._load())
+        self._follower = asyncio.get_running_loop().create_task(self._follow_files())
+
+    def new_session(self) -> Session:
+        return Session(self._context)
+
+    def offer(self, protocols: Sequence[str]) -> None:
+        self._protocols = protocols
+        self._context.set_alpn_protocols(protocols)
+
+    def note_failure(self, reason: str) -> None:
+        self.handshake_failures += 1
+        if self.handshake_failures.bit_count() == 1:  # the 1st, 2nd, 4th, 8th, so that none can flood the log
+            failures = self.handshake_failures
+            log.info(
+                "a client's TLS handshake failed", port=self._port_name, reason=reason, failures=failures
+            )
+
+    def close(self) -> None:
+        self._follower.cancel()
+
+    async def _follow_files(self) -> None:
+        """On a thread, since a secret's volume may be slow. A failure counts only if it lasts two looks."""
+        failed = None
+        while True:
+            await asyncio.sleep(RELOAD_INTERVAL)
+            if (found := await asyncio.to_thread(self._fingerprint)) == self._loaded:
+                continue
+            try:
+                self._use(*await asyncio.to_thread(self._load))
+            except TlsFileError as error:
+                if found != failed:  # one file may have been written, and the other not yet
+                    failed = found
+                    continue
+                self.reload_failures += 1
+                fields = {"port": self._port_name, "file": getattr(self._files, error.field)}
+                log.warning("keeping the last good TLS files", **fields, reason=error.reason)
+            else:
+                log.info("the TLS files were read again", port=self._port_name)
+            self._loaded = found
+
+    def _fingerprint(self) -> list[tuple[int, ...] | None]:
+        """`stat` follows links, so Kubernetes' swap of a symbolic link shows too."""
+        prints: list[tuple[int, ...] | None] = []
+        for path in filter(None, (self._files.cert, self._files.key, self._files.client_ca)):
+            try:
+                info = os.stat(path)
+                prints.append((info.st_ino, info.st_size, info.st_mtime_ns, info.st_ctime_ns))
+            except OSError:
+                prints.append(None)
+        return prints
+
+    def _load(self) -> tuple[ssl.SSLContext, float]:
+        return self._files.server_context(), self._files.expires_at()
+
+    def _use(self, context: ssl.SSLContext, expires_at: float) -> None:
+        context.options |= ssl.OP_NO_RENEGOTIATION
+        if self._keeps_names:
+            context.sslobject_class, context.sni_callback = _Connection, _remember_name
+        self._context, self.expires_at = context, expires_at
+        self.offer(self._protocols)
