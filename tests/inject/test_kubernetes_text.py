@@ -218,6 +218,7 @@ def test_the_commands_write_the_result_to_stdout_and_notes_to_stderr(tmp_path):
         ([], b"#" * (source.MAX_BYTES + 1), "larger than 4 MiB"),
         ([], BY_HAND.encode("utf-16"), "not UTF-8"),
         ([], b"\n", "is empty"),
+        ([], b"a: 1\rb: 2\r", "bare CR"),
         (["--set", "DRAIN_TIMOUT=5s"], b"", "The nearest is DRAIN_TIMEOUT"),
     ],
     ids=lambda value: str(value)[:24],

@@ -76,6 +76,10 @@ def read(path: str) -> Source:
         raise RefusalError(f"{name} is not UTF-8, at line {line}.", "Save it as UTF-8.") from None
     if "\0" in source.saved:
         raise RefusalError(f"{name} holds NUL bytes, as UTF-16 and binary files do.", "Save it as UTF-8.")
+    if "\r" in source.saved and "\n" not in source.saved:
+        raise RefusalError(
+            f"{name} has lines that end in a bare CR.", "Save it with LF or CRLF line endings."
+        )
     if not source.text.strip():
         raise RefusalError(f"{name} is empty.", "If it comes from another command, see why that one failed.")
     return source

@@ -25,7 +25,7 @@ def inject(text: str, options: Options) -> Result:
         told: list[str] = []
         target = _target(manifest, workload, asked.app, options.transparent, earlier, told)
         told = [*wiring.add(manifest, target, asked), *told]
-        if workload.fields == workload.node.value:
+        if workload.keep_if_unchanged():
             notes.append(f"{workload} has the agent already.")
         else:
             verb = "replaced" if earlier else "added"

@@ -37,7 +37,7 @@ class Fields(dict[str, Any]):
     def number(self, name: str, default: int | None = None) -> int:
         value = default if self.get(name) is None else self[name]
         if type(value) is not int:
-            raise self.misshapen(name, "a whole number")
+            raise self.misshapen(name, "a whole number, with no quotes")
         return value
 
     def misshapen(self, name: str, shape: str) -> RefusalError:

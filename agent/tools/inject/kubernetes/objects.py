@@ -11,6 +11,10 @@ from agent.tools.inject.refusal import RefusalError
 WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet")
 _OTHER_POD_OWNERS = ("ReplicaSet", "ReplicationController", "Rollout", "DeploymentConfig")
 _GROUPS = {"Service": "", "NetworkPolicy": "networking.k8s.io", **dict.fromkeys(WORKLOADS, "apps")}
+_FILLED_IN = {
+    *("imagePullPolicy", "terminationMessagePath", "terminationMessagePolicy", "protocol", "scheme"),
+    *("timeoutSeconds", "successThreshold", "failureThreshold"),
+}
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,12 @@ class Object:
     @property
     def labels(self) -> Fields:
         return self.template.mapping("metadata").mapping("labels")
+
+    def keep_if_unchanged(self) -> bool:
+        """If the changes only take out defaults that a cluster filled in, drop them and say so."""
+        if is_unchanged := _is_but_for_defaults(self.fields, self.node.value):
+            self.fields.update(copy(self.node.value, self.node))
+        return is_unchanged
 
     def selects(self, labels: Fields, workload: "Object") -> bool:
         """An object that names no namespace may be applied to any."""
@@ -95,6 +105,15 @@ def _object_nodes(nodes: list[tree.Node]) -> Iterator[tree.Node]:
         if isinstance(node.value, dict) and isinstance(kind := node.value.get("kind"), str):
             items = node.entry("items") if kind.endswith("List") else None
             yield from _object_nodes(items.node.items) if items else [node]
+
+
+def _is_but_for_defaults(new: object, old: object) -> bool:
+    if isinstance(new, dict) and isinstance(old, dict):
+        kept = all(_is_but_for_defaults(inner, old.get(name)) for name, inner in new.items())
+        return kept and old.keys() - new.keys() <= _FILLED_IN
+    if isinstance(new, list) and isinstance(old, list):
+        return len(new) == len(old) and all(map(_is_but_for_defaults, new, old))
+    return new == old
 
 
 def _matters(node: tree.Node) -> bool:

@@ -50,11 +50,14 @@ def parse(text: str) -> list[Node]:
     except YAMLError as error:
         mark = getattr(error, "problem_mark", None)
         line = mark.line + 1 if mark else text.count("\n", 0, getattr(error, "position", 0)) + 1
-        if any("{{" in near for near in text.split("\n")[max(0, line - 2) : line]):
+        near = "".join(text.split("\n")[max(0, line - 2) : line])
+        if "{{" in near:
             raise _template(line) from None
         # The parser's whole message quotes the line, which may hold a secret.
         problem = getattr(error, "problem", None) or "it holds a character that YAML forbids"
-        raise RefusalError(f"Line {line} is not valid YAML: {problem}.", "Correct it.") from None
+        has_odd_space = "\t" in near or "\N{NO-BREAK SPACE}" in near
+        cure = "Use plain spaces there, not tabs or no-break spaces." if has_odd_space else "Correct it."
+        raise RefusalError(f"Line {line} is not valid YAML: {problem}.", cure) from None
 
 
 def _template(line: int) -> RefusalError:
