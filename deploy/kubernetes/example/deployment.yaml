@@ -4,6 +4,7 @@ metadata:
   name: web
   labels:
     drain-agent: enabled # asks for the sidecar
+    drain-agent/checked: "true" # fails the build if the component does not suit this pod
 spec:
   replicas: 2
   strategy:
@@ -23,6 +24,9 @@ spec:
       containers:
         - name: web
           image: my-app
+          ports:
+            - name: drain-traffic # the sidecar takes over this name
+              containerPort: 8080
           readinessProbe:
             httpGet:
               path: /health

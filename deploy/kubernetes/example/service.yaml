@@ -8,4 +8,4 @@ spec:
   ports:
     - name: http
       port: 80
-      targetPort: 7710 # the agent, not the app
+      targetPort: drain-traffic # the agent in a pod that has one, and else the app

@@ -8,7 +8,7 @@ components:
 
 patches:
   - target:
-      kind: Deployment
+      kind: Deployment|StatefulSet|DaemonSet
       labelSelector: drain-agent=enabled
     patch: |-
       - op: test

@@ -18,8 +18,14 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.annotations['drain-agent/app-address']
+            - name: DRAIN_APP_SOURCE
+              value: local
+            - name: DRAIN_HOLD
+              value: 10s
             - name: DRAIN_TIMEOUT
               value: 20s
+            - name: DRAIN_STREAM_GRACE
+              value: auto
             - name: DRAIN_REPORT_FILE
               value: /dev/termination-log
           ports:
@@ -37,9 +43,10 @@ spec:
           # There is no liveness probe: restarting the agent would cut every connection.
           readinessProbe:
             httpGet:
-              path: /readyz
+              path: /servingz
               port: 7711
             periodSeconds: 1
+            timeoutSeconds: 3
           # A sidecar's SIGTERM comes only after the app has exited. Its hook fires at once.
           lifecycle:
             preStop:
