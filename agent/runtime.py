@@ -5,7 +5,6 @@ import contextlib
 import gc
 import os
 import signal
-from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NoReturn
 
@@ -16,21 +15,25 @@ from agent.admin.metrics import Metrics
 from agent.admin.push import push_report
 from agent.admin.report_file import write_report
 from agent.admin.server import AdminServer
-from agent.base import logs, signals
+from agent.admin.status import read_status
+from agent.base import capabilities, logs, signals
+from agent.base.capabilities import Capability
 from agent.config.settings import MAIN_PORT, Address, Settings
 from agent.consul import create_discovery
 from agent.control.directory import Control, ControlError
-from agent.lifecycle.machine import Caller, Lifecycle
+from agent.lifecycle.drain import describe_oldest
+from agent.lifecycle.machine import Caller, Lifecycle, Phase
 from agent.lifecycle.report import Report
-from agent.lifecycle.start_gate import StartGate
+from agent.options.admin import push_options
 from agent.options.consul import consul_options
-from agent.options.lifecycle import lifecycle_options
+from agent.options.control import control_options
+from agent.options.lifecycle import lifecycle_options, start_gate
 from agent.options.relay import relay_options
 from agent.options.workload import health_options
-from agent.protocols.table import PROTOCOLS
 from agent.relay import descriptors
 from agent.relay.listener import bind
 from agent.relay.server import Relay
+from agent.workload.bypass import count_bypassed
 from agent.workload.health import HealthMonitor
 from agent.workload.process import AppProcess
 
@@ -40,6 +43,8 @@ log = logs.Logger(__name__)
 CONSUL_CLOSE_TIMEOUT = 1.0
 LOG_FLUSH_TIMEOUT = 0.25
 INTERRUPTED = 128 + signal.SIGINT
+_POINT_THEM = "unless they are scrapers or checks, point the service at DRAIN_LISTEN, not at the app's port"
+_STEER_THEM = "run `drain-agent intercept` before the app starts; those older than this agent are not steered"
 
 
 class StartError(Exception):
@@ -76,6 +81,8 @@ class Agent:
         self._finished: asyncio.Future[str | None] = self._loop.create_future()
         self._app: AppProcess | None = None
         self._interrupts = 0
+        self._bypass_count: asyncio.Task[None] | None = None
+        self._capabilities = _take_up_steering() if settings.transparent else None
         budget = descriptors.Budget.within(descriptors.highest_file_limit(), len(settings.all_ports))
         self._relay = Relay(
             relay_options(settings), min(settings.max_connections or budget.connections, budget.connections)
@@ -84,7 +91,7 @@ class Agent:
         self._lifecycle = Lifecycle(
             self._loop,
             lifecycle_options(settings),
-            StartGate(settings.min_healthy_time, settings.start_timeout, settings.max_failed_starts),
+            start_gate(settings),
             self._relay,
             self._discovery,
             self,
@@ -93,7 +100,11 @@ class Agent:
         self._relay.observer, self._relay.on_app_doubt = self._lifecycle, self._health.check_soon
         registry = Metrics(self._lifecycle, self._relay, self._discovery, handler).registry
         self._admin = AdminServer(
-            self._lifecycle, self._status, registry, budget.admin_connections, self._relay.note_limit
+            self._lifecycle,
+            lambda: read_status(self._lifecycle, self._relay, self._discovery),
+            registry,
+            budget.admin_connections,
+            self._relay.note_limit,
         )
 
     async def start(self, command: list[str], cleanup: contextlib.AsyncExitStack) -> None:
@@ -107,7 +118,7 @@ class Agent:
         with _naming_failure("DRAIN_ADMIN_LISTEN", settings.admin_listen):
             admin_socket = cleanup.enter_context(bind(settings.admin_listen))
         try:
-            self._control = Control(settings, self._on_command)
+            self._control = Control(control_options(settings), self._on_command)
         except ControlError as error:
             raise StartError(f"{error}. Choose another with DRAIN_CONTROL_DIR.") from None
         cleanup.callback(self._control.close)
@@ -119,6 +130,7 @@ class Agent:
         cleanup.enter_context(signals.handled_by(self._loop, self._on_signal))
         if command:
             self._start_app(command)
+        self._give_up_capabilities()
         descriptors.raise_file_limit()
         self._discovery.start()
         if self._control.held_by_launcher:
@@ -136,11 +148,10 @@ class Agent:
             log.error("giving up", reason=failure)
         self._relay.close()
         last_steps = [self._discovery.close(CONSUL_CLOSE_TIMEOUT)]
-        if report := self._lifecycle.report:
-            last_steps.append(push_report(self._settings, report.as_dict()))
+        if (report := self._lifecycle.report) and (gateway := push_options(self._settings)):
+            last_steps.append(push_report(gateway, report.as_dict()))
         if self._app:
-            if not self._app.group_is_gone:
-                log.info("stopping the app", signal=self._settings.stop_signal.name)
+            self._stop_wrapped_app()
             last_steps.append(self._app.stop(self._settings.stop_signal))
         await asyncio.gather(*last_steps)
         status = 1 if failure else (self._app and self._app.exit_status) or 0
@@ -150,6 +161,12 @@ class Agent:
 
     # As the lifecycle's owner.
 
+    def triggered(self) -> None:
+        self._health.check_soon()
+        if self._bypass_count:
+            self._bypass_count.cancel()
+        self._bypass_count = self._loop.create_task(self._count_bypassed())
+
     def reported(self, report: Report) -> None:
         fields = report.as_dict()
         (log.info if report.outcome == "clean" else log.warning)("drained", **fields)
@@ -157,11 +174,26 @@ class Agent:
             write_report(self._settings.report_file, fields)
 
     def state_changed(self) -> None:
-        self._admin.phase_changed()
-        try:
+        if self._lifecycle.phase is Phase.DRAINED:
+            self._admin.release_waiters()
+        with self._updating_control():
             self._control.show(self._lifecycle.phase, self._lifecycle.final)
-        except OSError as error:
-            log.warning("cannot update the control directory", path=self._control.path, error=error.strerror)
+
+    def can_stop_app(self) -> bool:
+        """A wrapped app, and one whose launcher has had no signal, stop only when the agent does."""
+        if self._admin.has_waiters:
+            return True
+        if not self._lifecycle.final:
+            return False
+        return self._app is not None or self._control.reach_listening_launchers(stop_app=False)
+
+    def hand_over(self) -> None:
+        self._admin.release_waiters()
+        if Caller.LAUNCHER in self._lifecycle.callers:
+            self._control.release_waiting_launchers()
+        if self._lifecycle.final:
+            self._control.reach_listening_launchers(stop_app=True)
+            self._stop_wrapped_app()
 
     def finished(self, failure: str | None) -> None:
         self._finished.set_result(failure)
@@ -193,17 +225,23 @@ class Agent:
         action = {"drain": self._lifecycle.drain, "resume": self._lifecycle.resume}.get(verb)
         if action and caller in list(Caller):
             action(Caller(caller))
+        elif line == "describe":
+            with self._updating_control():
+                self._control.show_waiting(describe_oldest(self._relay.open_connections))
         else:
             log.warning("an unknown command was ignored", command=line)
 
     def _app_checked(self, problem: str | None, gone: bool) -> None:
         if self._app and self._app.exit_status is not None:
             problem, gone = "it has exited", gone or self._app.group_is_gone
+        if problem and self._lifecycle.app.up and self._lifecycle.hold.enabled:
+            self._health.check_soon()  # the other checks show whether it has gone, which is held
         self._lifecycle.app_checked(problem, gone)
 
     def _on_app_exit(self) -> None:
         if self._app and not self._finished.done():
-            log.warning("the app exited by itself", status=self._app.exit_status)
+            if not self._app.was_told_to_stop:
+                log.warning("the app exited by itself", status=self._app.exit_status)
             self._health.check_soon()
             self._app_checked(None, gone=False)
             self._lifecycle.stop("the app's exit")
@@ -215,33 +253,52 @@ class Agent:
             shell_status = 127 if isinstance(error, FileNotFoundError) else 126
             raise StartError(f"cannot run {command[0]!r}: {error.strerror}", shell_status) from None
 
+    def _stop_wrapped_app(self) -> None:
+        if self._app and not (self._app.was_told_to_stop or self._app.group_is_gone):
+            log.info("stopping the app", signal=self._settings.stop_signal.name)
+            self._app.tell_to_stop(self._settings.stop_signal)
+
+    def _give_up_capabilities(self) -> None:
+        if (needed := self._capabilities) is None:
+            return
+        if self._app:
+            needed |= Capability.KILL  # the app may change to another user
+        if any(port.listen.port < 1024 for port in self._settings.all_ports):
+            needed |= Capability.NET_BIND_SERVICE  # a listener is bound again after the app was down
+        capabilities.keep_only(needed)
+
     # What operators are told.
 
-    def _status(self) -> dict[str, Any]:
-        lifecycle = self._lifecycle
-        counts = Counter(connection.protocol for connection in self._relay.open_connections)
-        return {
-            "phase": lifecycle.phase,
-            "waiting_for": lifecycle.waiting_for(),
-            "ready": lifecycle.ready,
-            "final": lifecycle.final,
-            "app_up": lifecycle.app_up,
-            "failed_starts": lifecycle.gate.failed_starts,
-            "connections": {protocol: counts[protocol] for protocol in PROTOCOLS},
-            "consul": self._discovery.status(),
-            "report": lifecycle.report and lifecycle.report.as_dict(),
-            "version": __version__,
-        }
+    async def _count_bypassed(self) -> None:
+        try:
+            count = await count_bypassed(port.app_address for port in self._settings.all_ports)
+        except OSError as error:
+            log.debug("cannot look for connections that bypass the agent", error=str(error))
+            return
+        self._lifecycle.note_bypassed(count)
+        if count:
+            log.warning(
+                "some connections go straight to the app, and are not drained",
+                bypassed_connections=count,
+                fix=_STEER_THEM if self._settings.transparent else _POINT_THEM,
+            )
+
+    @contextlib.contextmanager
+    def _updating_control(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            log.warning("cannot update the control directory", path=self._control.path, error=error.strerror)
 
     def _log_start(self, command: list[str]) -> None:
-        settings = self._settings
+        settings, mode = self._settings, self._settings.effective_consul_mode
         shared = "plus" if command else "plus, on Kubernetes or under the launcher,"
         log.info(
             "starting",
             version=__version__,
             ports={port.name: f"{port.listen} -> {port.app_address}" for port in settings.all_ports},
             admin=str(settings.admin_listen),
-            consul=settings.effective_consul_mode,
+            **({} if mode == "off" else {"consul": mode}),
             kill_timeout=f"must be at least {settings.kill_timeout:g}s, {shared} the app's own shutdown time",
         )
         for warning in settings.warnings:
@@ -251,6 +308,13 @@ class Agent:
                 "DRAIN_MAX_CONNECTIONS is more than the file limit allows; raise the hard limit",
                 max_connections=self._relay.max_connections,
             )
+
+
+def _take_up_steering() -> Capability:
+    try:
+        return capabilities.enable_steering()
+    except capabilities.CapabilityError as error:
+        raise StartError(str(error)) from None
 
 
 @contextlib.contextmanager

@@ -9,6 +9,7 @@ from aiohttp.test_utils import RawTestServer
 
 from agent.admin.push import push_report
 from agent.config.settings import load_settings
+from agent.options.admin import push_options
 from tests.support.net import free_port
 from tests.support.prometheus import Pushgateway
 
@@ -25,9 +26,12 @@ def push(monkeypatch):
             "withdrawal": withdrawal,
             "duration_seconds": seconds,
             "undelivered_messages": 0,
+            "problems": ["app_stopped_first"] if outcome == "forced" else [],
+            "bypassed_connections": 2,
+            "handed_over": 3,
             "connections": {"http1": {"graceful": 3, "forced": int(outcome == "forced")}},
         }
-        await push_report(settings, report)
+        await push_report(push_options(settings), report)
 
     return push
 
@@ -60,6 +64,8 @@ async def test_many_instances_leave_one_group_a_result_and_clean_drains_hide_no_
         ("/metrics", {"NOMAD_JOB_NAME": "job/dispatch-1", "NOMAD_JOB_PARENT_ID": "job"}, {"app": "job"}),
         ("", {"DRAIN_PUSHGATEWAY_APP": 'a/../"é" +?', "NOMAD_JOB_NAME": "job"}, {"app": 'a/../"é" +?'}),
         ("/metrics/job/drain-agent/zone/eu", {}, {"app": "unnamed", "zone": "eu"}),
+        ("/metrics/job@base64/YS9i/zone/e%20u", {}, {"app": "unnamed", "job": "a/b", "zone": "e u"}),
+        ("", {"DRAIN_PUSHGATEWAY_APP": "my shop"}, {"app": "my shop"}),
     ],
 )
 async def test_the_group_is_named_after_the_app(push, gateway, path, env, labels):
@@ -105,3 +111,19 @@ async def test_a_stuck_name_lookup_is_left_behind(push, caplog, monkeypatch):
     assert caplog.records[0].fields == {"error": "no answer in 1 s"}
     released.set()
     stuck[0].join()
+
+
+async def test_problems_bypasses_and_handovers_are_pushed_past_the_apps_proxy(push, gateway, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("http_proxy", f"http://127.0.0.1:{free_port()}")
+        await push(gateway.url, outcome="forced")
+    (group,) = gateway.api("metrics")
+    problems = {
+        each["labels"]["problem"]: each["value"] for each in group["drain_agent_final_problem"]["metrics"]
+    }
+    assert problems == {"app_stopped_first": "1", "listeners_closed_early": "0"}
+    values = [
+        group[f"drain_agent_final_{name}"]["metrics"][0]["value"]
+        for name in ("bypassed_connections", "handed_over")
+    ]
+    assert values == ["2", "3"]

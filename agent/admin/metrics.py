@@ -1,6 +1,5 @@
 """Prometheus metrics, read from the other parts' plain counters at scrape time."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 from itertools import product
 from typing import Any
@@ -10,14 +9,11 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from agent import __version__
+from agent.admin.sources import DiscoverySource, TrafficSource
 from agent.base.logs import BackgroundHandler
-from agent.consul import ManagedDiscovery
+from agent.lifecycle.hold import HoldResult
 from agent.lifecycle.machine import Lifecycle, Phase
-from agent.lifecycle.report import OUTCOMES
-from agent.protocols.table import PROTOCOLS
-from agent.relay.server import Relay
-
-_REQUEST_PROTOCOLS = ("http1", "http2")
+from agent.lifecycle.report import OUTCOMES, Problem
 
 
 def _family(name: str, description: str, values: float | Mapping[Any, float], *labels: str) -> Metric:
@@ -30,15 +26,20 @@ def _family(name: str, description: str, values: float | Mapping[Any, float], *l
 
 def _with_zeros(counts: Mapping[Any, int], *label_values: Any) -> dict[Any, int]:
     """A series that appears only with its first event is invisible to `increase`."""
-    return dict.fromkeys(product(*label_values), 0) | dict(counts)
+    keys = product(*label_values) if len(label_values) > 1 else label_values[0]
+    return dict.fromkeys(keys, 0) | dict(counts)
 
 
 class Metrics(Collector):
     def __init__(
-        self, lifecycle: Lifecycle, relay: Relay, discovery: ManagedDiscovery, logs: BackgroundHandler
+        self,
+        lifecycle: Lifecycle,
+        traffic: TrafficSource,
+        discovery: DiscoverySource,
+        logs: BackgroundHandler,
     ) -> None:
         self._lifecycle = lifecycle
-        self._relay = relay
+        self._traffic = traffic
         self._discovery = discovery
         self._logs = logs
         self.registry = CollectorRegistry()
@@ -55,11 +56,11 @@ class Metrics(Collector):
     def _of_lifecycle(self) -> Iterator[Metric]:
         lifecycle, totals = self._lifecycle, self._lifecycle.totals
         phases = {phase.value: phase is lifecycle.phase for phase in Phase}
-        closed = _with_zeros(totals.closed, self._relay.ports, PROTOCOLS, OUTCOMES)
+        closed = _with_zeros(totals.closed, self._traffic.port_names, self._traffic.protocols, OUTCOMES)
         drains = _with_zeros(totals.drains, ("clean", "forced"), ("confirmed", "unconfirmed", "none"))
         duration = lifecycle.report.duration if lifecycle.report else 0
         yield _family("phase", "1 for the current phase.", phases, "phase")
-        yield _family("app_up", "1 if the app passed its latest check.", lifecycle.app_up)
+        yield _family("app_up", "1 if the app passed its latest check.", lifecycle.app.up)
         yield _family(
             "app_failed_starts_total", "Failed starts of the app.", lifecycle.gate.total_failed_starts
         )
@@ -71,25 +72,48 @@ class Metrics(Collector):
             "WebSocket messages sent after the Close.",
             totals.undelivered_messages,
         )
+        problems = _with_zeros(totals.problems, Problem)
+        yield _family("problems_total", "Drains with this sign of loss.", problems, "problem")
+        yield _family(
+            "bypassed_connections_total",
+            "Connections found to bypass the agent when a drain began.",
+            totals.bypassed_connections,
+        )
+        yield _family("handed_over_total", "Connections left to the app's own shutdown.", totals.handed_over)
+        holds = _with_zeros(lifecycle.hold.results, HoldResult)
+        yield _family("holding", "1 while the agent covers for a restart of the app.", lifecycle.hold.active)
+        yield _family("holds_total", "Holds that have ended.", holds, "result")
 
     def _of_traffic(self) -> Iterator[Metric]:
-        relay = self._relay
-        connections: Counter[tuple[str, str]] = Counter()
-        in_flight = _with_zeros({}, relay.ports, _REQUEST_PROTOCOLS)
-        for name, port in relay.ports.items():
-            for connection in port.connections:
-                tracker = connection.tracker
-                connections[name, tracker.protocol] += 1
-                if tracker.protocol in _REQUEST_PROTOCOLS:
-                    in_flight[name, tracker.protocol] += tracker.requests_in_flight
-        requests = {key: relay.ports[key[0]].context.requests[key[1]] for key in in_flight}
-        opened = _with_zeros(connections, relay.ports, PROTOCOLS)
-        yield _family("connections", "Open client connections.", opened, "port", "protocol")
-        yield _family("max_connections", "Where accepting pauses.", relay.max_connections)
-        yield _family("requests_total", "Requests relayed to the app.", requests, "port", "protocol")
-        yield _family("requests_in_flight", "Requests not yet fully answered.", in_flight, "port", "protocol")
-        yield _family("limit_hits_total", "Times that a limit was reached.", relay.limit_hits, "limit")
-        yield _family("connection_errors_total", "Faults of the agent's own in a connection.", relay.errors)
+        figures, both = self._traffic.figures(), ("port", "protocol")
+        yield _family("connections", "Open client connections.", figures.connections, *both)
+        yield _family("max_connections", "Where accepting pauses.", figures.max_connections)
+        yield _family("requests_total", "Requests relayed to the app.", figures.requests, *both)
+        yield _family(
+            "requests_in_flight", "Requests not yet fully answered.", figures.requests_in_flight, *both
+        )
+        yield _family("limit_hits_total", "Times that a limit was reached.", figures.limit_hits, "limit")
+        yield _family("connection_errors_total", "Faults of the agent's own in a connection.", figures.errors)
+        yield _family("buffered_bytes", "Bytes that wait in the agent for a reader.", figures.buffered_bytes)
+        yield _family("waiting_connections", "New connections that wait for the app.", figures.held)
+        yield _family(
+            "held_connections_total", "Connections that have waited for the app.", figures.holds, "result"
+        )
+        yield _family(
+            "certificate_expiry_timestamp_seconds",
+            "When the certificate in use expires.",
+            figures.certificate_expiry,
+            "port",
+        )
+        yield _family(
+            "certificate_reload_failures_total",
+            "Changed certificate files that could not be used.",
+            figures.certificate_reload_failures,
+            "port",
+        )
+        yield _family(
+            "tls_handshake_failures_total", "TLS handshakes that failed.", figures.handshake_failures, "port"
+        )
 
     def _of_consul(self) -> Iterator[Metric]:
         discovery = self._discovery

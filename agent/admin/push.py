@@ -7,47 +7,45 @@ overwrite a bad one.
 
 import asyncio
 import base64
-import contextlib
-import http.client
 import threading
 import time
+import urllib.error
+import urllib.request
 from collections.abc import Callable
 from concurrent.futures import Future
+from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
-from prometheus_client import CollectorRegistry, Gauge, generate_latest
+from prometheus_client import CollectorRegistry, Gauge, push_to_gateway
 
 from agent.base.basic_auth import basic_authorization
 from agent.base.logs import Logger
-from agent.config.settings import Settings
-from agent.lifecycle.report import OUTCOMES
+from agent.lifecycle.report import OUTCOMES, Problem
 
 TIME_LIMIT = 1.0
-JOB_PATH = "/metrics/job/drain-agent"
 
 log = Logger(__name__)
 
 
-async def push_report(settings: Settings, report: dict[str, Any]) -> None:
+@dataclass(frozen=True)
+class PushOptions:
+    url: str = field(repr=False)  # it may hold a password
+    app: str
+
+
+async def push_report(options: PushOptions, report: dict[str, Any]) -> None:
     """Never raises, and takes at most `TIME_LIMIT`."""
-    if not (url := settings.pushgateway_url):
-        return
     try:
-        group = {"app": _app(settings), "outcome": report["outcome"], "withdrawal": report["withdrawal"]}
-        body = _metrics(report)
-        await asyncio.wait_for(_in_background(lambda: _put(url, group, body)), TIME_LIMIT)
+        group = {"app": options.app, "outcome": report["outcome"], "withdrawal": report["withdrawal"]}
+        registry = _metrics(report)
+        await asyncio.wait_for(_in_background(lambda: _push(options.url, group, registry)), TIME_LIMIT)
     except Exception as error:
         reason = f"no answer in {TIME_LIMIT:g} s" if isinstance(error, TimeoutError) else str(error)
         log.warning("the report did not reach the Pushgateway", error=reason or type(error).__name__)
 
 
-def _app(settings: Settings) -> str:
-    services = [port.consul_service for port in settings.all_ports]
-    return next(filter(None, [settings.pushgateway_app, *services, settings.nomad_job]), "unnamed")
-
-
-def _metrics(report: dict[str, Any]) -> bytes:
+def _metrics(report: dict[str, Any]) -> CollectorRegistry:
     registry = CollectorRegistry()
 
     def gauge(name: str, meaning: str, *labels: str) -> Gauge:
@@ -62,7 +60,12 @@ def _metrics(report: dict[str, Any]) -> bytes:
     for protocol, counts in report["connections"].items():
         for close in OUTCOMES:
             connections.labels(protocol, close).set(counts[close])
-    return generate_latest(registry)
+    problems = gauge("problem", "1 if it had this sign of loss.", "problem")
+    for problem in Problem:
+        problems.labels(problem).set(problem in report["problems"])
+    gauge("bypassed_connections", "Connections that bypassed the agent.").set(report["bypassed_connections"])
+    gauge("handed_over", "Connections that it left to the app's own shutdown.").set(report["handed_over"])
+    return registry
 
 
 def _in_background(work: Callable[[], None]) -> asyncio.Future[None]:
@@ -81,20 +84,42 @@ def _in_background(work: Callable[[], None]) -> asyncio.Future[None]:
     return asyncio.wrap_future(result)
 
 
-def _put(gateway: str, group: dict[str, str], body: bytes) -> None:
-    url = urlsplit(gateway)
-    path = url.path.rstrip("/")
-    if "/metrics/job" not in path:
-        path = path.removesuffix("/metrics") + JOB_PATH
-    for label, value in group.items():
-        path += f"/{label}@base64/{base64.urlsafe_b64encode(value.encode()).decode()}"
-    headers = {"Content-Type": "text/plain; version=0.0.4; charset=utf-8"}
-    if url.username is not None:
-        headers["Authorization"] = basic_authorization(url.username, url.password)
-    connect = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
-    port = url.port or connect.default_port
-    with contextlib.closing(connect(url.hostname or "", port, timeout=TIME_LIMIT)) as connection:
-        connection.request("PUT", f"{path}?{url.query}" if url.query else path, body, headers)
-        with connection.getresponse() as response:
-            if response.status not in range(200, 300):
-                raise OSError(f"it answered {response.status} {response.reason}")
+def _push(gateway: str, group: dict[str, str], registry: CollectorRegistry) -> None:
+    parts = urlsplit(gateway)
+    prefix, labels = _split_path(parts.path)
+
+    def handler(
+        url: str, method: str, timeout: float | None, headers: list[tuple[str, str]], data: bytes
+    ) -> Callable[[], None]:
+        """The library's own handlers drop the query, re-encode a password and obey the app's HTTP_PROXY."""
+        request = urllib.request.Request(
+            f"{url}?{parts.query}" if parts.query else url, data, dict(headers), method=method
+        )
+        if parts.username is not None:
+            request.add_header("Authorization", basic_authorization(parts.username, parts.password))
+        return lambda: _send(request, timeout)
+
+    address = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{prefix}"
+    push_to_gateway(address, labels.pop("job", "drain-agent"), registry, labels | group, TIME_LIMIT, handler)
+
+
+def _split_path(path: str) -> tuple[str, dict[str, str]]:
+    """What precedes /metrics, and the job and labels that the URL names after it."""
+    prefix, found, rest = path.rstrip("/").partition("/metrics/job")
+    if not found:
+        return prefix.removesuffix("/metrics"), {}
+    words, labels = [unquote(word) for word in f"job{rest}".split("/")], {}
+    for key, value in zip(words[::2], words[1::2], strict=False):
+        name, is_encoded, _ = key.partition("@base64")
+        labels[name] = base64.urlsafe_b64decode(f"{value}==").decode() if is_encoded else value
+    return prefix, labels
+
+
+def _send(request: urllib.request.Request, timeout: float | None) -> None:
+    try:
+        urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=timeout).close()
+    except urllib.error.HTTPError as answer:
+        answer.close()
+        raise OSError(f"it answered {answer.code} {answer.reason}") from None
+    except urllib.error.URLError as error:
+        raise error.reason if isinstance(error.reason, OSError) else error from None

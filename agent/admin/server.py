@@ -31,7 +31,7 @@ class AdminServer:
         self._max_connections = max_connections
         self._on_limit = on_limit
         self._waiters: set[object] = set()  # their connections
-        self._drained = asyncio.Event()
+        self._released = asyncio.Event()  # the app may have its stop signal
         self._server: asyncio.Server | None = None
         app = web.Application()
         app.router.add_get("/livez", self._livez)
@@ -49,15 +49,18 @@ class AdminServer:
         self._server = await asyncio.get_running_loop().create_server(self._accept, sock=sock, backlog=1024)
 
     async def close(self) -> None:
-        self._drained.set()
+        self._released.set()
         if self._server:
             self._server.close()
             await self._runner.cleanup()
 
-    def phase_changed(self) -> None:
-        if self._lifecycle.phase is Phase.DRAINED:
-            self._drained.set()
-            self._drained = asyncio.Event()
+    @property
+    def has_waiters(self) -> bool:
+        return bool(self._waiters)
+
+    def release_waiters(self) -> None:
+        self._released.set()
+        self._released = asyncio.Event()
 
     def _accept(self) -> asyncio.Protocol:
         """At the limit the oldest connection goes, so that idle ones cannot shut out a probe."""
@@ -83,7 +86,7 @@ class AdminServer:
 
     async def _servingz(self, request: web.Request) -> web.Response:
         """A pod's last drain is asked for like an operator's, but the app's hook is waiting for it."""
-        if self._lifecycle.can_serve(app_is_stopping=bool(self._waiters)):
+        if self._lifecycle.can_serve(app_is_stopping=self.has_waiters):
             return web.Response(text="serving\n")
         return await self._readyz(request)
 
@@ -95,21 +98,24 @@ class AdminServer:
 
     async def _wait(self, request: web.Request) -> web.Response:
         """It starts no drain: a liveness restart runs the app's preStop hook too."""
-        lifecycle, drained = self._lifecycle, self._drained
-        if lifecycle.phase is Phase.DRAINED:
-            return _last_answer(200, "drained")
+        lifecycle, released = self._lifecycle, self._released
+        if lifecycle.phase is Phase.DRAINED or lifecycle.has_handed_over:
+            return self._go_ahead()
         if len(self._waiters) >= self._max_connections // 2:
             self._on_limit("waiters")
             return _last_answer(503, "too many callers are waiting")
         self._waiters.add(request.protocol)
         try:
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(drained.wait(), WAIT_FOR_A_DRAIN)
+                await asyncio.wait_for(released.wait(), WAIT_FOR_A_DRAIN)
             if lifecycle.draining:
-                await drained.wait()
+                await released.wait()
         finally:
             self._waiters.discard(request.protocol)
-        return _last_answer(200, "drained" if drained.is_set() else "no drain has begun")
+        return self._go_ahead() if released.is_set() else _last_answer(200, "no drain has begun")
+
+    def _go_ahead(self) -> web.Response:
+        return _last_answer(200, "handed over" if self._lifecycle.has_handed_over else "drained")
 
 
 def _last_answer(status: int, text: str) -> web.Response:

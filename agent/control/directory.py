@@ -3,27 +3,37 @@
 import asyncio
 import contextlib
 import fcntl
+import json
 import math
 import os
 import shutil
 import stat
 from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
-from agent.config.settings import Settings
 from agent.control import files
 
 _STATE_BYTES = 32  # always the same, so that one write replaces it all
 _LONGEST_COMMAND = 64
+_LINE_FOR_EACH_LAUNCHER = b"\n" * 16  # a group may start several of its tasks through one
 
 
 class ControlError(Exception):
     pass
 
 
+@dataclass(frozen=True)
+class ControlOptions:
+    directory: str | None
+    admin_port: int
+    timeout: float
+
+
 class Control:
-    def __init__(self, settings: Settings, on_command: Callable[[str], None]) -> None:
-        chosen = settings.control_dir or files.nomad_directory()
-        self.path = chosen or files.private_directory(settings.admin_listen.port)
+    def __init__(self, options: ControlOptions, on_command: Callable[[str], None]) -> None:
+        chosen = options.directory or files.nomad_directory()
+        self.path = chosen or files.private_directory(options.admin_port)
         self._is_private = not chosen
         self._on_command = on_command
         self._unfinished_line = b""
@@ -31,9 +41,7 @@ class Control:
         try:
             self._open_directory()
             self._state = self._create(files.STATE, 0o644)
-            timeout = self._create(files.TIMEOUT, 0o644)
-            os.write(timeout, b"%d\n" % math.ceil(settings.timeout))
-            os.close(timeout)
+            os.close(self._create(files.TIMEOUT, 0o644, b"%d\n" % math.ceil(options.timeout)))
             self._keep(files.HOLD)
             self._keep(files.HANDOVER, fifo=True)
             self.show("starting", final=False)
@@ -54,6 +62,28 @@ class Control:
             if phase == "drained" and self._draining is not None:
                 os.close(self._draining)
                 self._draining = None
+
+    def show_waiting(self, oldest: list[dict[str, Any]]) -> None:
+        """It holds paths and peers, so only those who may give commands can read it."""
+        os.close(self._create(files.WAITING, self._writers_mode & 0o644, json.dumps(oldest).encode()))
+
+    def release_waiting_launchers(self) -> None:
+        """A launcher that asked for the drain reads one line, and takes it for the drain's end."""
+        if self._draining is not None:
+            with contextlib.suppress(BlockingIOError):
+                os.write(self._draining, _LINE_FOR_EACH_LAUNCHER)
+
+    def reach_listening_launchers(self, *, stop_app: bool) -> bool:
+        """Whether any launcher listens for a hand-over: a FIFO with no reader cannot be opened so."""
+        flags = os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW
+        try:
+            with open(os.open(files.HANDOVER, flags, dir_fd=self._directory), "wb", buffering=0) as fifo:
+                is_fifo = stat.S_ISFIFO(os.fstat(fifo.fileno()).st_mode)
+                if is_fifo and stop_app:
+                    fifo.write(_LINE_FOR_EACH_LAUNCHER)
+                return is_fifo
+        except OSError:
+            return False
 
     def close(self) -> None:
         asyncio.get_running_loop().remove_reader(self._commands)
@@ -88,7 +118,7 @@ class Control:
         writers = info.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
         self._writers_mode = 0o666 if shared else 0o600 | writers | writers << 1
 
-    def _create(self, name: str, mode: int, fifo: bool = False) -> int:
+    def _create(self, name: str, mode: int, content: bytes = b"", fifo: bool = False) -> int:
         """Made under another name and moved into place, so that nobody sees it missing or half made."""
         draft, directory = f".{name}", self._directory
         with contextlib.suppress(FileNotFoundError):
@@ -97,14 +127,19 @@ class Control:
             os.mkfifo(draft, 0o600, dir_fd=directory)
         flags = os.O_RDWR | os.O_NOFOLLOW | (os.O_NONBLOCK if fifo else os.O_CREAT | os.O_EXCL)
         descriptor = os.open(draft, flags, 0o600, dir_fd=directory)
-        os.fchmod(descriptor, mode)
-        os.rename(draft, name, src_dir_fd=directory, dst_dir_fd=directory)
+        try:
+            os.fchmod(descriptor, mode)
+            os.write(descriptor, content)
+            os.rename(draft, name, src_dir_fd=directory, dst_dir_fd=directory)
+        except OSError:
+            os.close(descriptor)
+            raise
         return descriptor
 
     def _keep(self, name: str, fifo: bool = False) -> None:
         """For the files that a launcher goes on using while the agent restarts."""
         if not os.access(name, os.F_OK, dir_fd=self._directory):
-            os.close(self._create(name, self._writers_mode, fifo))
+            os.close(self._create(name, self._writers_mode, fifo=fifo))
 
     def _read_commands(self) -> None:
         with contextlib.suppress(BlockingIOError):

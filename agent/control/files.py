@@ -5,12 +5,13 @@ The hook commands use this, so it imports only `os`.
 
 import os
 
-COMMANDS = "commands"  # a FIFO that the agent reads: "drain" or "resume", then "operator" or "launcher"
+COMMANDS = "commands"  # a FIFO that the agent reads: "describe", or "drain" or "resume" and who asks
 DRAINING = "draining"  # a FIFO that the agent holds open until it is drained, so that readers then get EOF
 HANDOVER = "handover"  # a FIFO that launchers read: a line tells one to stop its app now
 HOLD = "hold"  # not empty from a launcher's drain until it starts the app again
 STATE = "state"  # the phase, and "final" if so
 TIMEOUT = "timeout"  # DRAIN_TIMEOUT in whole seconds
+WAITING = "waiting"  # the oldest connections as JSON, made anew on each "describe"
 
 
 def nomad_directory() -> str | None:

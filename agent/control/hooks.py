@@ -7,11 +7,14 @@ import sys
 import time
 
 from agent.base.address import ALL_INTERFACES, join_host_port, reachable_host, split_host_port
-from agent.base.unquote import unquote
+from agent.config.environment import read_environment
+from agent.config.errors import SettingsError
 from agent.control import files
 
 _PATIENCE = 3.0  # beyond the agent's own deadline
 _POLL = 0.02
+_RECHECK_MS = 100
+_DESCRIBE_PATIENCE = 2.0
 
 
 class HookError(Exception):
@@ -24,7 +27,7 @@ def run(command: str, env_file: str | None = None, as_json: bool = False) -> int
     try:
         host, port, directory = _locate_agent(env_file)
         if command == "status":
-            print(_status(host, port, as_json or not sys.stdout.isatty()))
+            print(_status(host, port, directory, as_json or not sys.stdout.isatty()))
         else:
             print(_drain(directory) if command == "drain" else _resume(directory))
     except HookError as error:
@@ -34,8 +37,10 @@ def run(command: str, env_file: str | None = None, as_json: bool = False) -> int
 
 
 def _locate_agent(env_file: str | None) -> tuple[str, int, str]:
-    sources = [*_read_env_file(env_file).items(), *os.environ.items()]
-    variables = {name.upper(): unquote(text) for name, text in sources if unquote(text)}
+    try:
+        variables = read_environment(env_file)[0]
+    except SettingsError as error:
+        raise HookError(str(error), 2) from None
     try:
         host, port = split_host_port(variables.get("DRAIN_ADMIN_LISTEN", "7711"), ALL_INTERFACES)
     except ValueError as error:
@@ -44,17 +49,6 @@ def _locate_agent(env_file: str | None) -> tuple[str, int, str]:
         ) from None
     directory = variables.get("DRAIN_CONTROL_DIR") or files.nomad_directory() or files.private_directory(port)
     return reachable_host(host), port, directory
-
-
-def _read_env_file(path: str | None) -> dict[str, str]:
-    if path is None:
-        return {}
-    from agent.config.env_file import UnreadableError, read_env_file
-
-    try:
-        return read_env_file(path)[0]
-    except UnreadableError as error:
-        raise HookError(str(error), 2) from None
 
 
 class _Agent:
@@ -89,11 +83,15 @@ class _Agent:
         return True
 
     def wait_until_drained(self) -> None:
-        try:
-            os.read(self._draining, 1)
-        except BlockingIOError:
-            if not select.select([self._draining], [], [], self.deadline - time.monotonic())[0]:
-                raise HookError("the agent did not answer by its deadline") from None
+        """It waits for the agent to close the FIFO. Any lines in there are for launchers, and must stay."""
+        closing = select.poll()
+        closing.register(self._draining, select.POLLHUP)
+        while not closing.poll(_RECHECK_MS):
+            # A FIFO that was already closed when we opened it never reports that.
+            if b"drained" in self.state or not self.send(b""):
+                return
+            if time.monotonic() > self.deadline:
+                raise HookError("the agent did not answer by its deadline")
 
 
 def _drain(directory: str) -> str:
@@ -121,7 +119,7 @@ def _resume(directory: str) -> str:
     return "resumed"
 
 
-def _status(host: str, port: int, as_json: bool) -> str:
+def _status(host: str, port: int, directory: str, as_json: bool) -> str:
     import json
     import socket
 
@@ -137,9 +135,32 @@ def _status(host: str, port: int, as_json: bool) -> str:
         ) from None
     except (ValueError, KeyError, TypeError):
         raise HookError(f"what answers on {address} (DRAIN_ADMIN_LISTEN) is not an agent") from None
+    if fields["phase"] in ("withdrawing", "shedding", "drained") and (oldest := _describe(directory)):
+        fields["oldest"] = json.loads(oldest)
     if as_json:
         return json.dumps(fields)
-    shown = {
-        name: v if isinstance(v, str) and v.isprintable() else json.dumps(v) for name, v in fields.items()
-    }
-    return "\n".join(f"{name.replace('_', ' '):<14}{text}" for name, text in shown.items() if text != "null")
+    from agent.base.printable import encodable
+    from agent.control.status_text import status_text
+
+    return encodable(status_text(fields), sys.stdout)
+
+
+def _describe(directory: str) -> bytes | None:
+    """The oldest connections. They come through the control directory, so not every caller may have them."""
+    path = f"{directory}/{files.WAITING}"
+
+    def version() -> tuple[int, int] | None:
+        return ((info := os.stat(path)).st_ino, info.st_mtime_ns) if os.path.exists(path) else None
+
+    try:
+        agent, old = _Agent(directory), version()
+        agent.send(b"describe")
+        give_up_at = time.monotonic() + _DESCRIBE_PATIENCE
+        while version() == old:
+            if time.monotonic() > give_up_at:
+                return None
+            time.sleep(_POLL)
+        with open(path, "rb") as file:
+            return file.read()
+    except (HookError, OSError):
+        return None

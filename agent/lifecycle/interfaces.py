@@ -62,11 +62,17 @@ class Connection(Protocol):
     @property
     def pace(self) -> Pace: ...
 
+    @property
+    def stream_age(self) -> float:
+        """Of its oldest stream, or 0 if it has none."""
+
+    def describe(self) -> Description: ...
+
     def leave(self) -> None:
         """Tell the client to make its next request elsewhere."""
 
-    def end(self) -> None:
-        """Close the WebSocket, the streams or the opaque connection."""
+    def end(self, older_than: float = 0) -> None:
+        """End what would never end by itself. Younger streams are spared, and a later call may end them."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -93,6 +99,19 @@ class Traffic(Protocol):
 
     @property
     def open_connections(self) -> Collection[Connection]: ...
+
+    @property
+    def protocols(self) -> Collection[str]:
+        """Every name that a connection's `protocol` can have."""
+
+    @property
+    def held(self) -> int:
+        """How many connections wait for the app. They are not among the open ones."""
+
+    def set_admission(self, admission: Admission) -> None: ...
+
+    def catch_up(self) -> None:
+        """Take in what the kernel has queued. The observer has heard of every arrival when this returns."""
 
     def drain_until(self, deadline: float) -> None:
         """Fail the health path, and fit every connection's waits to `deadline`."""

@@ -7,16 +7,15 @@ from typing import Protocol
 
 from agent.base.alarm import Alarm, Clock
 from agent.base.logs import Logger
-from agent.lifecycle.interfaces import Closing, Connection, Discovery, Traffic, Withdrawal
-from agent.lifecycle.report import Report, Totals
-from agent.lifecycle.shedding import Shedding
+from agent.lifecycle.app_state import AppState
+from agent.lifecycle.drain import Drain
+from agent.lifecycle.hold import Hold
+from agent.lifecycle.interfaces import Admission, Closing, Connection, Discovery, Traffic, Withdrawal
+from agent.lifecycle.report import Problem, Report, Totals
 from agent.lifecycle.start_gate import StartGate
 from agent.lifecycle.timing import Timing
 
 log = Logger(__name__)
-
-_FIRST_PROGRESS_LINE = 2.0
-_PROGRESS_LINES = 4  # in a drain that takes all of its time
 
 
 class Phase(StrEnum):
@@ -35,10 +34,19 @@ class Caller(StrEnum):
 class Owner(Protocol):
     """Whoever runs the lifecycle."""
 
+    def triggered(self) -> None:
+        """A drain has begun."""
+
     def reported(self, report: Report) -> None: ...
 
     def state_changed(self) -> None:
         """`phase` or `final` is new."""
+
+    def can_stop_app(self) -> bool:
+        """Whether something would signal the app on a hand-over, apart from a launcher that asked."""
+
+    def hand_over(self) -> None:
+        """Let the app have its stop signal. Called again whenever someone new waits to give it."""
 
     def finished(self, failure: str | None) -> None:
         """The last event: a final drain is over, or the app failed to start."""
@@ -56,8 +64,10 @@ class Lifecycle:
     ) -> None:
         self.phase = Phase.STARTING
         self.final = False
-        self.app_up = False
+        self.app = AppState()
         self.gate = gate
+        self.hold = Hold(timing.hold)
+        self.callers: set[Caller] = set()  # those who want the instance drained
         self.report: Report | None = None  # of the latest drain that ended
         self.totals = Totals()
         self._clock = clock
@@ -66,53 +76,63 @@ class Lifecycle:
         self._discovery = discovery
         self._owner = owner
         self._alarm = Alarm(clock, self._step)
-        self._callers: set[Caller] = set()  # those who want the instance drained
-        self._app_problem: str | None = "it has not been checked yet"
-        self._app_gone = self._finished = False
-        self._tally = Report()
-        self._shedding: Shedding | None = None
-        self._triggered_at = self._deadline = self._next_progress_at = math.inf
+        self._drain: Drain | None = None
+        self._admission = Admission.DIRECT
+        self._offered = self._withdrawn = self._finished = False
+        self._routers_move_by = math.inf
         gate.begin(clock.time())
         self._alarm.ring_by(gate.times_out_at)
 
     @property
     def ready(self) -> bool:
-        return self.phase is Phase.SERVING and self.gate.ready
+        return self.hold.keeps_offered or (self.phase is Phase.SERVING and self.gate.ready)
 
     @property
     def draining(self) -> bool:
-        return self.phase not in (Phase.STARTING, Phase.SERVING)
+        return self._drain is not None
+
+    @property
+    def has_handed_over(self) -> bool:
+        return self._drain is not None and self._drain.has_handed_over
 
     def can_serve(self, app_is_stopping: bool) -> bool:
         """Whether a client with nowhere else to go should still be sent here."""
-        if self.phase not in (Phase.WITHDRAWING, Phase.SHEDDING):
+        if self.ready or not self._drain or self.phase is Phase.DRAINED:
             return self.ready
-        is_last = app_is_stopping or (self.final and Caller.OPERATOR not in self._callers)
-        return is_last and self.gate.ready and self.app_up and not self._tally.listeners_closed_early
+        is_last = app_is_stopping or (self.final and Caller.OPERATOR not in self.callers)
+        return is_last and self.gate.ready and self.app.up and self._drain.takes_clients
 
     def waiting_for(self) -> str | None:
-        if not self.draining:
-            problem = (
-                f": {self._app_problem}" if self._app_problem else " to stay healthy (DRAIN_MIN_HEALTHY_TIME)"
-            )
-            return None if self.ready else f"the app{problem}"
+        now = self._clock.time()
         if self.phase is Phase.WITHDRAWING:
-            left = self._min_delay_ends_at - self._clock.time()
-            if left > 0:
+            if (left := self._min_delay_ends_at - now) > 0:
                 return f"routers to notice, for {left:.1f}s more (DRAIN_MIN_DELAY)"
-            return "Consul to show that the instance is no longer offered"
-        return self._shedding.waiting_for() if self._shedding and self._deadline < math.inf else None
+            return "the service catalog to show that the instance is no longer offered"
+        if self._drain:
+            return self._drain.waiting_for() or ("the app to be restarted" if self.hold.active else None)
+        if self.phase is Phase.SERVING and self.gate.ready:
+            return None
+        if self.app.problem:
+            return f"the app: {self.app.problem}"
+        return "the app to stay healthy (DRAIN_MIN_HEALTHY_TIME)"
 
     # Commands.
 
     def drain(self, caller: Caller) -> None:
-        self._callers.add(caller)
-        if not self.draining and not self._finished:
+        self.callers.add(caller)
+        if self._finished:
+            return
+        if caller is Caller.LAUNCHER and self.hold.enabled and self.ready:
+            self._drain_held()
+        elif not self._withdrawn:
             self._withdraw(f"the {caller}")
+        if self.has_handed_over:
+            self._owner.hand_over()
+        self._step()
 
     def resume(self, caller: Caller) -> None:
         """Takes effect once drained. A launcher takes back only its own request."""
-        self._callers -= {caller} if caller is Caller.LAUNCHER else set(Caller)
+        self.callers -= {caller} if caller is Caller.LAUNCHER else set(Caller)
         self._step()
 
     def stop(self, cause: str) -> None:
@@ -120,48 +140,52 @@ class Lifecycle:
         if self.final or self._finished:
             return
         self.final = True
-        if not self.draining:
+        if self._withdrawn:
+            log.info("the drain is now final", cause=cause)
+        else:
             self._withdraw(cause)
-            return
-        log.info("the drain is now final", cause=cause)
         self._owner.state_changed()
-        if self.phase is Phase.DRAINED:
-            self._finish_stragglers()
+        if self.has_handed_over:
+            self._owner.hand_over()
+        if self._drain and self.phase is Phase.DRAINED:
+            self._finish_stragglers(self._drain)
+        self._step()
 
     def cut_short(self) -> None:
         """Bring the deadline of a final drain forward to now."""
-        self._deadline = min(self._deadline, self._clock.time())
+        if self._drain:
+            self._drain.deadline = min(self._drain.deadline, self._clock.time())
         self._step()
 
     def app_checked(self, problem: str | None, gone: bool) -> None:
         """`gone` if none of the app's ports takes connections."""
-        self.app_up, self._app_problem, self._app_gone = problem is None, problem, gone
-        if not self.draining and not self._finished:
-            self._update_readiness()
+        self.app.checked(problem, gone, self._clock.time())
+        if not self._drain and not self._finished:
+            self._judge_the_app()
         self._step()
+
+    def note_bypassed(self, connections: int) -> None:
+        self.totals.bypassed_connections += connections
+        if self._drain:
+            self._drain.tally.bypassed_connections = connections
 
     # What the relay observes.
 
     def connection_opened(self, connection: Connection) -> None:
-        if self._shedding:
-            self._shedding.connection_opened(connection)
+        if self._drain and self._drain.shedding:
+            self._drain.shedding.connection_opened(connection)
 
     def client_arrived(self) -> None:
-        if self._shedding:
-            self._shedding.client_arrived()
-            self._alarm.ring_by(self._doors_close_at)
+        if self._drain:
+            self._alarm.ring_by(self._drain.client_arrived())
 
     def pace_changed(self, connection: Connection) -> None:
-        if self._shedding:
-            self._shedding.pace_changed(connection)
+        if self._drain and self._drain.shedding:
+            self._drain.shedding.pace_changed(connection)
 
     def connection_closed(self, connection: Connection, closing: Closing) -> None:
-        if self.draining:
-            self._count(connection, closing)
-        if self._shedding:
-            self._shedding.connection_closed(connection, closing.last_traffic_at)
-            if not self._traffic.open_connections:
-                self._alarm.ring_by(self._clock.time())
+        if self._drain:
+            self._alarm.ring_by(self._drain.connection_closed(connection, closing))
 
     # Transitions.
 
@@ -169,118 +193,156 @@ class Lifecycle:
         now = self._clock.time()
         if self._finished:
             return
-        if not self.draining:
-            if failure := self.gate.reason_to_give_up(now):
-                self._finish(failure)
-            else:
-                self._alarm.ring_by(self.gate.times_out_at)
-        if self.phase is Phase.WITHDRAWING:
-            self._step_withdrawing(now)
-        if self._shedding and self._deadline < math.inf:
-            self._step_shedding(self._shedding, now)
-        if self.phase is Phase.DRAINED and not self._callers and not self.final:
+        if now >= self.hold.due_at:
+            self.hold.expire()
+            if self._drain:
+                self._withdraw("the end of the hold")
+        if self._drain:
+            self._step_drain(self._drain, now)
+        elif failure := self.gate.reason_to_give_up(now):
+            self._finish(failure)
+        if self.phase is Phase.DRAINED and not self.callers and not self.final:
             self._resume()
+        if not self._finished:
+            self._apply_readiness()
+            self._alarm.ring_by(min(self.hold.due_at, math.inf if self._drain else self.gate.times_out_at))
 
-    def _update_readiness(self) -> None:
-        was_ready, failed_starts = self.ready, self.gate.failed_starts
-        self.gate.record(self.app_up, self._clock.time())
-        if self.gate.ready and self.phase is Phase.STARTING:
-            self._enter(Phase.SERVING)
-        if self.ready != was_ready:
+    def _judge_the_app(self) -> None:
+        app, gate, now = self.app, self.gate, self._clock.time()
+        failed_starts = gate.failed_starts
+        gate.record(app.up, now)
+        if gate.ready:
+            app.became_ready()
+            self.hold.app_is_ready()
+            if self.phase is Phase.STARTING:
+                self._enter(Phase.SERVING)
+            return
+        self.hold.app_is_not_ready(now, up=app.up, gone=app.gone, offered=self._offered)
+        if gate.failed_starts > failed_starts:
+            log.warning("failed start", reason=app.problem, failed_starts=gate.failed_starts)
+        elif self.phase is Phase.STARTING:
+            app.log_why_not_ready()
+
+    def _apply_readiness(self) -> None:
+        if self.ready != self._offered:
+            self._offered = self.ready
             self._discovery.set_ready(self.ready)
             if self.ready:
                 log.info("ready")
-            else:
-                log.warning("not ready: the app is unhealthy", reason=self._app_problem)
-        if self.gate.failed_starts > failed_starts:
-            log.warning("failed start", reason=self._app_problem, failed_starts=self.gate.failed_starts)
+            elif not self._drain:
+                log.warning("not ready: the app is unhealthy", reason=self.app.problem)
+        if self.hold.admission is not self._admission:
+            self._admission = self.hold.admission
+            self._traffic.set_admission(self._admission)
+
+    def _start_drain(self) -> Drain:
+        drain = self._drain = Drain(self._clock, self._timing, self._traffic, self.totals, self._hand_over)
+        drain.start()
+        self._owner.triggered()
+        return drain
+
+    def _drain_held(self) -> None:
+        """No router has to move, so the open connections are told at once, and come back to wait."""
+        if self._drain:
+            return
+        self.hold.begin_restart(self._clock.time())
+        self._apply_readiness()
+        drain = self._start_drain()
+        self._enter(Phase.SHEDDING)
+        log.info("shedding", held=True, connections=len(self._traffic.open_connections))
+        drain.shed(self._timing.while_held())
 
     def _withdraw(self, cause: str) -> None:
-        self._tally = Report()
-        self._set_deadline()
+        """Begin an ordinary drain, or turn a held one into one. That keeps its deadline."""
+        drain = self._drain or self._start_drain()
+        self._withdrawn = True
         self._discovery.withdraw(self._step)
-        self._discovery.set_ready(False)
-        self._enter(Phase.WITHDRAWING)
+        if self.hold.active and self._traffic.held and not (self.app.up and drain.running):
+            drain.note(Problem.APP_STOPPED_FIRST)  # clients wait for an app that is no longer there
+        self.hold.interrupt()
+        if drain.running and not drain.has_handed_over:
+            now, delay = self._clock.time(), self._timing.min_delay
+            latest = max(drain.triggered_at + delay, (now + drain.deadline) / 2)
+            self._routers_move_by = min(now + delay, latest)
+            drain.stop_shedding()
+            self._enter(Phase.WITHDRAWING)
+        self._apply_readiness()
         log.info("withdrawing", cause=cause, final=self.final, waiting_for=self.waiting_for())
-        self._step()
 
-    def _step_withdrawing(self, now: float) -> None:
+    def _step_drain(self, drain: Drain, now: float) -> None:
+        if self.app.stopped_first(drain.triggered_at):
+            drain.note(Problem.APP_STOPPED_FIRST)
+        if self.phase is Phase.WITHDRAWING:
+            self._step_withdrawing(drain, now)
+        if drain.shedding and drain.running:
+            can_stop_app = Caller.LAUNCHER in self.callers or self._owner.can_stop_app()
+            if (next_step_at := drain.advance(self.app.gone, can_stop_app)) is None:
+                self._end_drain(drain)
+            else:
+                self._alarm.ring_by(next_step_at)
+
+    def _step_withdrawing(self, drain: Drain, now: float) -> None:
         ends_at = self._min_delay_ends_at
         if self._discovery.withdrawal is Withdrawal.PENDING:
-            ends_at = self._timing.confirmation_due_at(
-                self._triggered_at + self._timing.min_delay, self._deadline
-            )
-        if now < min(ends_at, self._deadline):
-            self._alarm.ring_by(ends_at)
+            ends_at = self._timing.confirmation_due_at(self._routers_move_by, drain.deadline)
+        if now < min(ends_at, drain.deadline):
+            self._alarm.ring_by(min(ends_at, drain.deadline))
             return
         self._enter(Phase.SHEDDING)
         log.info("shedding", withdrawal=self._withdrawal, connections=len(self._traffic.open_connections))
-        self._shed(self._timing)
+        drain.shed(self._timing, may_close_listeners=True)
 
-    def _step_shedding(self, shedding: Shedding, now: float) -> None:
-        if now >= self._deadline and self._traffic.open_connections:
-            log.warning("the deadline cuts what is left", waiting_for=shedding.waiting_for())
-            self._traffic.cut_all()
-        nobody_can_arrive = self._app_gone and not self._traffic.open_connections
-        if nobody_can_arrive or now >= min(shedding.quiet_at, self._deadline):
-            self._end_drain(shedding)
-            return
-        if now >= self._doors_close_at and shedding.has_recent_arrival:
-            self._tally.listeners_closed_early = True
-            self._traffic.set_listening(False)
-            log.warning("closing the listeners: a router still sends new connections here")
-        if now >= self._next_progress_at:
-            log.info(
-                "waiting", waiting_for=shedding.waiting_for(), seconds_left=round(self._deadline - now, 1)
-            )
-            self._next_progress_at = now + max(self._timing.timeout / _PROGRESS_LINES, _FIRST_PROGRESS_LINE)
-        doors_close_at = self._doors_close_at if now < self._doors_close_at else math.inf
-        self._alarm.ring_by(min(shedding.quiet_at, self._deadline, self._next_progress_at, doors_close_at))
+    def _hand_over(self) -> None:
+        self.app.release()
+        self._owner.hand_over()
 
-    def _end_drain(self, shedding: Shedding) -> None:
-        tally, totals = self._tally, self.totals
-        tally.duration += self._clock.time() - self._triggered_at
-        tally.late_arrivals += shedding.arrivals
-        self._deadline = math.inf
+    def _end_drain(self, drain: Drain) -> None:
+        drain.end()
+        self.app.release()
         if self.phase is not Phase.DRAINED:
-            tally.withdrawal = self._withdrawal
-            totals.drains[tally.outcome, tally.withdrawal] += 1
-        self._publish_report()
+            drain.tally.withdrawal = self._withdrawal
+            self.totals.drains[drain.tally.outcome, drain.tally.withdrawal] += 1
+        self._publish_report(drain)
         self._enter(Phase.DRAINED)
         if self.final:
             self._finish(None)
         else:  # stragglers are still told to leave, but nothing is cut
             self._traffic.drain_until(math.inf)
             self._traffic.set_listening(True)
-            self._shed(replace(self._timing, stream_grace=None))
+            drain.shed(replace(self._timing, stream_grace=None, endless_age=None))
 
-    def _finish_stragglers(self) -> None:
+    def _finish_stragglers(self, drain: Drain) -> None:
+        self._traffic.catch_up()
         if not self._traffic.open_connections:
-            if self._tally != self.report:
-                self._publish_report()
+            if drain.tally != self.report:
+                self._publish_report(drain)
             self._finish(None)
             return
         self._traffic.set_listening(False)
-        self._set_deadline()
-        self._shed(replace(self._timing, quiet=0))
-        self._step()
+        drain.stop_shedding()
+        drain.start()
+        drain.shed(replace(self._timing, quiet=0))
 
-    def _publish_report(self) -> None:
-        self.report = replace(self._tally, closed=self._tally.closed.copy())
+    def _publish_report(self, drain: Drain) -> None:
+        self.report = drain.tally.copy()
         self._owner.reported(self.report)
 
     def _resume(self) -> None:
-        self._stop_shedding()
+        assert self._drain
+        self._drain.stop_shedding()
+        self._drain = None
         self._traffic.stop_draining()
-        self._discovery.resume()
+        if self._withdrawn:
+            self._withdrawn = False
+            self._discovery.resume()
         self.gate.begin(self._clock.time())
-        self._alarm.ring_by(self.gate.times_out_at)
         self._enter(Phase.STARTING)
         log.info("resumed")
 
     def _finish(self, failure: str | None) -> None:
         self._finished = True
-        self._stop_shedding()
+        if self._drain:
+            self._drain.stop_shedding()
         self._alarm.cancel()
         self._traffic.set_listening(False)
         self._owner.finished(failure)
@@ -289,42 +351,12 @@ class Lifecycle:
         self.phase = phase
         self._owner.state_changed()
 
-    def _set_deadline(self) -> None:
-        self._triggered_at = self._clock.time()
-        self._deadline = self._triggered_at + self._timing.timeout
-        self._traffic.drain_until(self._deadline)
-
-    def _shed(self, timing: Timing) -> None:
-        self._stop_shedding()
-        self._next_progress_at = self._clock.time() + _FIRST_PROGRESS_LINE
-        self._shedding = Shedding(self._clock, timing, self._traffic, self._deadline)
-        self._shedding.start()
-
-    def _stop_shedding(self) -> None:
-        if self._shedding:
-            self._shedding.stop()
-            self._shedding = None
-
-    def _count(self, connection: Connection, closing: Closing) -> None:
-        """Every cut counts. Other closes count once clients have been told to leave."""
-        if closing.forced or (self._shedding and closing.last_traffic_at is not None):
-            outcome = "forced" if closing.forced else "graceful"
-            self._tally.closed[connection.protocol, outcome] += 1
-            self.totals.closed[connection.port, connection.protocol, outcome] += 1
-        self._tally.undelivered_messages += closing.undelivered
-        self.totals.undelivered_messages += closing.undelivered
-
     @property
     def _min_delay_ends_at(self) -> float:
-        nobody_to_wait_for = self._app_gone or not (self.gate.ever_ready or self._traffic.has_relayed)
-        return self._triggered_at + (0 if nobody_to_wait_for else self._timing.min_delay)
-
-    @property
-    def _doors_close_at(self) -> float:
-        is_open = self.phase is Phase.SHEDDING and not self._tally.listeners_closed_early
-        return self._deadline - self._timing.last_stretch if is_open else math.inf
+        nobody_to_wait_for = self.app.gone or not (self.gate.ever_ready or self._traffic.has_relayed)
+        return -math.inf if nobody_to_wait_for else self._routers_move_by
 
     @property
     def _withdrawal(self) -> Withdrawal:
-        withdrawal = self._discovery.withdrawal
+        withdrawal = self._discovery.withdrawal if self._withdrawn else Withdrawal.NONE
         return Withdrawal.UNCONFIRMED if withdrawal is Withdrawal.PENDING else withdrawal

@@ -1,37 +1,60 @@
 """What one drain did."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from typing import Any
 
 from agent.lifecycle.interfaces import Withdrawal
-from agent.protocols.table import PROTOCOLS
 
 OUTCOMES = ("graceful", "forced")
 
 
+class Problem(StrEnum):
+    """A sign that clients lost something, though the agent may have cut no connection."""
+
+    LISTENERS_CLOSED_EARLY = "listeners_closed_early"
+    APP_STOPPED_FIRST = "app_stopped_first"
+
+
 @dataclass
 class Report:
+    protocols: tuple[str, ...]
     withdrawal: Withdrawal = Withdrawal.NONE
     duration: float = 0.0
     undelivered_messages: int = 0
     late_arrivals: int = 0
-    listeners_closed_early: bool = False
+    bypassed_connections: int = 0
+    handed_over: int = 0
+    problems: set[Problem] = field(default_factory=set)
     closed: Counter[tuple[str, str]] = field(default_factory=Counter)  # by protocol and outcome
 
     @property
+    def forced(self) -> int:
+        return sum(count for (_, outcome), count in self.closed.items() if outcome == "forced")
+
+    @property
     def outcome(self) -> str:
-        return "forced" if any(self.closed[protocol, "forced"] for protocol in PROTOCOLS) else "clean"
+        return "forced" if self.problems or self.forced else "clean"
+
+    def copy(self) -> "Report":
+        return replace(self, problems=set(self.problems), closed=self.closed.copy())
 
     def as_dict(self) -> dict[str, Any]:
         return {
             "outcome": self.outcome,
+            "problems": [problem.value for problem in Problem if problem in self.problems],
             "withdrawal": self.withdrawal.value,
             "duration_seconds": round(self.duration, 3),
             "undelivered_messages": self.undelivered_messages,
             "late_arrivals": self.late_arrivals,
-            "listeners_closed_early": self.listeners_closed_early,
-            "connections": {p: {outcome: self.closed[p, outcome] for outcome in OUTCOMES} for p in PROTOCOLS},
+            "listeners_closed_early": Problem.LISTENERS_CLOSED_EARLY in self.problems,
+            "bypassed_connections": self.bypassed_connections,
+            "handed_over": self.handed_over,
+            "connections": {
+                protocol: {outcome: self.closed[protocol, outcome] for outcome in OUTCOMES}
+                for protocol in self.protocols
+            },
         }
 
 
@@ -41,4 +64,7 @@ class Totals:
 
     closed: Counter[tuple[str, str, str]] = field(default_factory=Counter)  # by port, protocol and outcome
     drains: Counter[tuple[str, str]] = field(default_factory=Counter)  # by outcome and withdrawal
+    problems: Counter[str] = field(default_factory=Counter)
     undelivered_messages: int = 0
+    bypassed_connections: int = 0
+    handed_over: int = 0

@@ -19,16 +19,17 @@ class Shedding:
         self._last_arrival_at = -math.inf
         self._last_traffic_at = clock.time()
         self._newcomers: dict[Connection, Timer] = {}
-        self._pacer = Pacer(clock, timing, deadline)
-        # The HTTP clients go first. If they come back, the router has not moved, and the others should stay.
-        self._pacer.pause_until(clock.time() + timing.quiet)
+        self.pacer = Pacer(clock, timing, deadline)
+        # Clients that only need telling reconnect first. If they land here again, the router has not moved
+        # yet, and closing the other connections would only bring them back too.
+        self.pacer.pause_until(clock.time() + timing.quiet)
 
     def start(self) -> None:
         for connection in list(self._traffic.open_connections):
             self._tell(connection)
 
     def stop(self) -> None:
-        self._pacer.stop()
+        self.pacer.stop()
         for timer in self._newcomers.values():
             timer.cancel()
         self._newcomers.clear()
@@ -36,7 +37,7 @@ class Shedding:
     def client_arrived(self) -> None:
         self.arrivals += 1
         self._last_arrival_at = self._last_traffic_at = self._clock.time()
-        self._pacer.pause_until(self._last_arrival_at + self._quiet)
+        self.pacer.pause_until(self._last_arrival_at + self._quiet)
 
     def connection_opened(self, connection: Connection) -> None:
         """It is served for a while, so that a client with nowhere else to go does not spin."""
@@ -45,18 +46,23 @@ class Shedding:
 
     def pace_changed(self, connection: Connection) -> None:
         if connection not in self._newcomers:
-            self._pacer.add(connection)
+            self.pacer.add(connection)
 
     def connection_closed(self, connection: Connection, last_traffic_at: float | None) -> None:
-        self._pacer.discard(connection)
+        self.pacer.discard(connection)
         if timer := self._newcomers.pop(connection, None):
             timer.cancel()
         if last_traffic_at is not None:
             self._last_traffic_at = max(self._last_traffic_at, last_traffic_at)
 
     @property
+    def arrivals_stop_at(self) -> float:
+        """When the router counts as having moved, if it sends nobody else."""
+        return self._last_arrival_at + self._quiet
+
+    @property
     def has_recent_arrival(self) -> bool:
-        return self._clock.time() < self._last_arrival_at + self._quiet
+        return self._clock.time() < self.arrivals_stop_at
 
     @property
     def quiet_at(self) -> float:
@@ -71,12 +77,12 @@ class Shedding:
             return f"{self._quiet:g}s without traffic (DRAIN_QUIET)"
         text = ", ".join(f"{count} {protocol}" for protocol, count in sorted(counts.items()))
         text += " connection to close" if counts.total() == 1 else " connections to close"
-        streams_end_in = (self._pacer.streams_end_at or 0) - self._clock.time()
+        streams_end_in = (self.pacer.streams_end_at or 0) - self._clock.time()
         if 0 < streams_end_in < math.inf:
             text += f"; streams are ended in {streams_end_in:.1f}s (DRAIN_STREAM_GRACE)"
         return text
 
     def _tell(self, connection: Connection) -> None:
         self._newcomers.pop(connection, None)
-        self._pacer.add(connection)
+        self.pacer.add(connection)
         connection.leave()

@@ -22,6 +22,7 @@ class AppProcess:
         self._popen = subprocess.Popen(command, start_new_session=True, close_fds=False)
         self._on_exit = on_exit
         self.pid = self._popen.pid
+        self.was_told_to_stop = False
 
     @property
     def exit_status(self) -> int | None:
@@ -58,9 +59,15 @@ class AppProcess:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.killpg(self.pid, number)
 
+    def tell_to_stop(self, number: signal.Signals) -> None:
+        """Only once: many servers take a second signal as an order to drop everything."""
+        if not self.was_told_to_stop:
+            self.was_told_to_stop = True
+            self.signal_group(number)
+
     async def stop(self, number: signal.Signals) -> None:
         """Signal the whole group, and wait for all of it, however long that takes."""
-        self.signal_group(number)
+        self.tell_to_stop(number)
         while not self.group_is_gone:
             await asyncio.sleep(_GROUP_POLL)
             self.reap()

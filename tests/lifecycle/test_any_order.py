@@ -4,7 +4,8 @@ from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, rule
 
-from agent.lifecycle.interfaces import Withdrawal
+from agent.lifecycle.hold import DOUBT
+from agent.lifecycle.interfaces import Admission, Withdrawal
 from agent.lifecycle.machine import Caller
 from tests.lifecycle.world import PACES, World
 
@@ -21,16 +22,29 @@ class AnyOrder(RuleBasedStateMachine):
         min_healthy_time=st.sampled_from([0, 1]),
         start_timeout=st.sampled_from([None, None, 10]),
         max_failed_starts=st.sampled_from([None, None, 2]),
+        endless_age=st.sampled_from([None, 3]),
+        handover=st.sampled_from(["auto", None, 0, 60]),
+        hold=st.sampled_from([None, 2, 20]),
+        begins_ready=st.booleans(),
     )
-    def start(self, timeout, delay_share, **options):
+    def start(self, timeout, delay_share, begins_ready, **options):
         self.world = World(timeout=timeout, min_delay=timeout * delay_share, **options)
         self.lifecycle = self.world.lifecycle
         self.signalled_at = None
         self.healthy = self.was_ready = self.app_was_gone = self.operator_holds = False
+        self.healthy_at = 0
+        if begins_ready:
+            self.app_is("healthy")
+            self.time_passes(1)
+            self.app_is("healthy")
 
     @rule(seconds=st.sampled_from([0.01, 0.3, 1, 2.5, 7, 21]))
     def time_passes(self, seconds):
         self.world.clock.move_to(self.world.clock.now + seconds)
+
+    @rule(waits=st.booleans())
+    def a_hook(self, waits):
+        self.world.hook_waits = waits
 
     @rule()
     def signal(self):
@@ -50,6 +64,8 @@ class AnyOrder(RuleBasedStateMachine):
 
     @rule(state=st.sampled_from(["healthy", "healthy", "healthy", "failing", "gone"]))
     def app_is(self, state):
+        if self.healthy:
+            self.healthy_at = self.world.clock.now
         self.healthy = state == "healthy"
         self.app_was_gone |= state == "gone"
         self.world.check_app(self.healthy, gone=state == "gone")
@@ -73,12 +89,30 @@ class AnyOrder(RuleBasedStateMachine):
         self.was_ready |= self.lifecycle.ready
         assert self.world.offered == self.lifecycle.ready
         if self.lifecycle.ready:
-            assert self.healthy and self.signalled_at is None and not self.operator_holds
+            assert self.signalled_at is None and not self.operator_holds
+        if self.lifecycle.ready and not self.healthy:
+            assert self.world.clock.now <= self.healthy_at + self.world.timing.hold + DOUBT + GRAIN
+
+    @invariant()
+    def clients_wait_only_in_a_hold_and_never_through_a_signal_or_an_operators_drain(self):
+        world = self.world
+        if not world.timing.hold or self.signalled_at is not None or self.operator_holds:
+            assert world.admission is Admission.DIRECT
+        if world.admission is Admission.HOLD:
+            assert world.clock.now <= self.lifecycle.hold.due_at <= world.clock.now + world.timing.hold
+        if self.lifecycle.ready and self.lifecycle.draining:
+            assert world.admission is Admission.HOLD
+
+    @invariant()
+    def only_opaque_connections_are_handed_over(self):
+        assert self.world.timing.handover is not None or not self.world.handovers
+        assert all(protocols == {"tcp"} for _, protocols in self.world.handovers[:1])
 
     @invariant()
     def nobody_is_told_to_leave_before_the_minimum_delay(self):
         assert self.world.told_in <= {"shedding", "drained"}
-        if self.lifecycle.phase == "shedding" and self.was_ready and not self.app_was_gone:
+        was_held = self.lifecycle.hold.active or self.lifecycle.hold.results
+        if self.lifecycle.phase == "shedding" and self.was_ready and not (self.app_was_gone or was_held):
             at = self.world.entered_at
             assert at["shedding"] - at["withdrawing"] >= self.world.timing.min_delay - GRAIN
 
@@ -86,7 +120,7 @@ class AnyOrder(RuleBasedStateMachine):
     def a_drain_ends_by_its_deadline(self):
         world, timeout = self.world, self.world.timing.timeout
         if self.lifecycle.phase in ("withdrawing", "shedding"):
-            assert world.clock.now <= world.entered_at["withdrawing"] + timeout + GRAIN
+            assert world.clock.now <= world.triggered_at + timeout + GRAIN
         if self.signalled_at is not None and not world.exits:
             assert world.clock.now <= self.signalled_at + timeout + GRAIN
 
@@ -103,7 +137,14 @@ class AnyOrder(RuleBasedStateMachine):
     def whatever_was_cut_is_counted(self):
         closed = self.lifecycle.totals.closed
         assert sum(count for (*_, outcome), count in closed.items() if outcome == "forced") == self.world.cut
-        assert bool(self.world.cut) == any(report["outcome"] == "forced" for report in self.world.reports)
+        reports = self.world.reports
+        has_loss = self.world.cut or any(report["problems"] for report in reports)
+        assert bool(has_loss) == any(report["outcome"] == "forced" for report in reports)
+        assert (
+            self.app_was_gone
+            or self.world.timing.hold
+            or not self.lifecycle.totals.problems["app_stopped_first"]
+        )
 
     def teardown(self):
         """Whatever came before, an operator can bring an instance back that was never told to stop."""

@@ -79,7 +79,8 @@ def test_closes_start_in_time_though_arrivals_never_stop():
             world.connect()
     assert websockets[0].ended_at == pytest.approx(20 - 400 / 100 - 2)
     assert websockets[-1].ended_at <= 18.01
-    assert (world.reports[0]["outcome"], world.reports[0]["listeners_closed_early"]) == ("clean", True)
+    assert (world.reports[0]["outcome"], world.reports[0]["listeners_closed_early"]) == ("forced", True)
+    assert world.reports[0]["problems"] == ["listeners_closed_early"]
 
 
 @pytest.mark.parametrize(("count", "seconds"), [(50, 0.5), (500, 5), (10_000, 5)])
@@ -156,3 +157,14 @@ def test_a_straggler_that_was_cut_before_the_signal_is_in_the_last_report():
     world.connect("websocket").close(forced=True)
     world.lifecycle.stop("SIGTERM")
     assert [report["outcome"] for report in world.reports] == ["clean", "forced"]
+
+
+def test_an_automatic_grace_ends_the_old_streams_first_and_leaves_the_rest_their_time():
+    world = World.serving(endless_age=20)
+    old, opaque = world.connect("events"), world.connect("tcp")
+    world.clock.move_to(90)
+    young = world.connect("events")  # it passes the age only after shedding has begun
+    world.clock.move_to(100)
+    world.lifecycle.stop("SIGTERM")
+    world.clock.move_to(120)
+    assert [each.ended_at for each in (old, young, opaque)] == pytest.approx([106, 118, 118], abs=0.05)

@@ -6,13 +6,13 @@ import math
 from types import SimpleNamespace
 
 from agent.base.pace import Pace
-from agent.lifecycle.interfaces import Closing, Withdrawal
+from agent.lifecycle.interfaces import Admission, Closing, Description, Withdrawal
 from agent.lifecycle.machine import Lifecycle
 from agent.lifecycle.start_gate import StartGate
 from agent.lifecycle.timing import Timing
 
 DEFAULTS = {"timeout": 20, "min_delay": 5, "quiet": 1, "spread": 5, "stream_grace": None}
-PACES = {"http1": Pace.NEVER, "websocket": Pace.SOCKET, "tcp": Pace.STREAM}
+PACES = {"http1": Pace.NEVER, "websocket": Pace.SOCKET, "events": Pace.STREAM, "tcp": Pace.OPAQUE}
 
 
 class FakeClock:
@@ -43,7 +43,15 @@ class FakeConnection:
     def __init__(self, world, protocol, obeys):
         self.protocol, self.pace = protocol, PACES[protocol]
         self.told_at = self.ended_at = None
+        self.opened_at = world.clock.now
         self._world, self._obeys = world, obeys
+
+    @property
+    def stream_age(self):
+        return self._world.clock.now - self.opened_at
+
+    def describe(self):
+        return Description("10.0.0.1:5", self.protocol, "GET", "/slow", self.stream_age, "it is unanswered")
 
     def leave(self):
         self.told_at = self._world.clock.now
@@ -51,9 +59,10 @@ class FakeConnection:
         if self.pace is Pace.NEVER:
             self._obey()
 
-    def end(self):
-        self.ended_at = self._world.clock.now
-        self._obey()
+    def end(self, older_than=0):
+        if self.stream_age >= older_than - 1e-9:
+            self.ended_at = self._world.clock.now
+            self._obey()
 
     def close(self, forced=False):
         world = self._world
@@ -69,6 +78,8 @@ class FakeConnection:
 class World:
     """Stands in for the relay, for Consul and for the runtime."""
 
+    protocols = tuple(PACES)
+
     def __init__(self, min_healthy_time=0, start_timeout=None, max_failed_starts=None, **timing):
         self.clock = FakeClock()
         self.open_connections = []
@@ -77,7 +88,11 @@ class World:
         self.marked_ready = self.withdrawn = self.has_relayed = False
         self.told_in, self.reports, self.exits = set(), [], []
         self.entered_at = {}
-        self.cut = 0
+        self.cut = self.refused = 0
+        self.admission = Admission.DIRECT
+        self.waiting, self.in_the_kernel = [], []  # the protocols of clients that are not yet open
+        self.hook_waits = False
+        self.handovers = []  # when each was, and what was open then
         self._on_withdrawal_change = None
         self.timing = Timing(**DEFAULTS | timing)
         gate = StartGate(min_healthy_time, start_timeout, max_failed_starts)
@@ -93,6 +108,9 @@ class World:
         self.lifecycle.app_checked(None if healthy else "it is down", gone)
 
     def connect(self, protocol="http1", obeys=True):
+        if self.admission is Admission.HOLD:
+            self.waiting.append(protocol)
+            return None
         connection = FakeConnection(self, protocol, obeys)
         self.open_connections.append(connection)
         self.has_relayed = True
@@ -114,6 +132,24 @@ class World:
         return self.marked_ready and not self.withdrawn
 
     # The relay.
+
+    @property
+    def held(self):
+        return len(self.waiting)
+
+    def set_admission(self, admission):
+        self.admission = admission
+        if admission is not Admission.HOLD:
+            waiting, self.waiting = self.waiting, []
+            if self.lifecycle.app.gone:
+                self.refused += len(waiting)
+            else:
+                self.in_the_kernel += waiting
+                self.clock.call_later(0, self.catch_up)
+
+    def catch_up(self):
+        while self.in_the_kernel and not self.exits:
+            self.connect(self.in_the_kernel.pop())
 
     def drain_until(self, deadline):
         self.deadline = deadline
@@ -141,6 +177,15 @@ class World:
         self.withdrawn = False
 
     # The runtime.
+
+    def triggered(self):
+        self.triggered_at = self.clock.now
+
+    def can_stop_app(self):
+        return self.hook_waits
+
+    def hand_over(self):
+        self.handovers.append((self.clock.now, {each.protocol for each in self.open_connections}))
 
     def reported(self, report):
         self.reports.append(report.as_dict())

@@ -1,0 +1,27 @@
+"""The body of /status. The admin port has no credentials, so it holds no path and no peer."""
+
+from collections import Counter
+from typing import Any
+
+from agent import __version__
+from agent.admin.sources import DiscoverySource
+from agent.lifecycle.interfaces import Traffic
+from agent.lifecycle.machine import Lifecycle
+
+
+def read_status(lifecycle: Lifecycle, traffic: Traffic, discovery: DiscoverySource) -> dict[str, Any]:
+    counts = Counter(connection.protocol for connection in traffic.open_connections)
+    return {
+        "phase": lifecycle.phase,
+        "waiting_for": lifecycle.waiting_for(),
+        "ready": lifecycle.ready,
+        "final": lifecycle.final,
+        "app_up": lifecycle.app.up,
+        "failed_starts": lifecycle.gate.failed_starts,
+        "connections": {protocol: counts[protocol] for protocol in traffic.protocols},
+        "holding": lifecycle.hold.active,
+        "held_connections": traffic.held,
+        "consul": discovery.status(),
+        "report": lifecycle.report and lifecycle.report.as_dict(),
+        "version": __version__,
+    }

@@ -1,0 +1,197 @@
+"""One drain: its deadline, its last resorts, and its count of what happened."""
+
+import heapq
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import asdict
+from typing import Any
+
+from agent.base.alarm import Clock
+from agent.base.logs import Logger
+from agent.base.pace import Pace
+from agent.lifecycle.interfaces import Closing, Connection, Traffic
+from agent.lifecycle.report import Problem, Report, Totals
+from agent.lifecycle.shedding import Shedding
+from agent.lifecycle.timing import Timing, last_close_at
+
+log = Logger(__name__)
+
+_FIRST_PROGRESS_LINE = 2.0
+_PROGRESS_LINES = 4  # in a drain that takes all of its time
+_NAMED = 5  # connections in a log line or in `status`
+_EXPLANATIONS = {
+    Problem.LISTENERS_CLOSED_EARLY: "closing the listeners: a router still sends new connections here",
+    Problem.APP_STOPPED_FIRST: (
+        "the app stopped before the drain had released it: unless it crashed, nothing holds its stop signal "
+        "back, so check the preStop hook, the launcher or the leader task"
+    ),
+}
+
+
+def describe_oldest(connections: Iterable[Connection]) -> list[dict[str, Any]]:
+    oldest = heapq.nlargest(_NAMED, (each.describe() for each in connections), key=lambda each: each.age)
+    return [asdict(each) | {"age": round(each.age, 1)} for each in oldest]
+
+
+class Drain:
+    """It lasts from the trigger until the instance resumes or exits, so it counts the stragglers too."""
+
+    def __init__(
+        self,
+        clock: Clock,
+        timing: Timing,
+        traffic: Traffic,
+        totals: Totals,
+        hand_over: Callable[[], None],
+    ) -> None:
+        self.tally = Report(tuple(traffic.protocols))
+        self.shedding: Shedding | None = None
+        self.triggered_at = self.deadline = math.inf
+        self.has_handed_over = False
+        self._clock = clock
+        self._timing = timing
+        self._traffic = traffic
+        self._totals = totals
+        self._hand_over = hand_over
+        self._left_to_the_app: set[Connection] = set()
+        self._awaits_handover = False
+        self._next_progress_at = self._close_listeners_at = math.inf
+        self._handover_at = self._give_up_handover_at = math.inf
+
+    @property
+    def running(self) -> bool:
+        return self.deadline < math.inf
+
+    @property
+    def takes_clients(self) -> bool:
+        return not self.has_handed_over and Problem.LISTENERS_CLOSED_EARLY not in self.tally.problems
+
+    def start(self) -> None:
+        self.triggered_at = self._clock.time()
+        self.deadline = self.triggered_at + self._timing.timeout
+        self._traffic.drain_until(self.deadline)
+
+    def shed(self, timing: Timing, *, may_close_listeners: bool = False) -> None:
+        now, deadline = self._clock.time(), self.deadline
+        self.stop_shedding()
+        self._next_progress_at = now + _FIRST_PROGRESS_LINE
+        self._close_listeners_at = deadline - timing.last_stretch if may_close_listeners else math.inf
+        self._handover_at = timing.handover_at(now, deadline)
+        self._give_up_handover_at = max(last_close_at(now, deadline), (self._handover_at + deadline) / 2)
+        self.shedding = Shedding(self._clock, timing, self._traffic, deadline)
+        self.shedding.start()
+
+    def stop_shedding(self) -> None:
+        if self.shedding:
+            self.tally.late_arrivals += self.shedding.arrivals if self.running else 0
+            self.shedding.stop()
+            self.shedding = None
+
+    def end(self) -> None:
+        self.stop_shedding()
+        self.tally.duration += self._clock.time() - self.triggered_at
+        self.deadline = math.inf
+        self.has_handed_over = self._awaits_handover = False
+
+    def advance(self, app_gone: bool, app_can_be_stopped: bool) -> float | None:
+        """Do what is due while shedding. Returns when to call again, or None if the drain is over."""
+        shedding, traffic, now = self.shedding, self._traffic, self._clock.time()
+        assert shedding
+        # After a pause, timers ring before the sockets are read, and clients may be queued in the kernel.
+        if now >= min(shedding.quiet_at, self._close_listeners_at, self.deadline) or app_gone:
+            traffic.catch_up()
+        if now >= self.deadline and traffic.open_connections:
+            self._cut_what_is_left(shedding)
+        if now >= min(shedding.quiet_at, self.deadline) or (app_gone and not traffic.open_connections):
+            return None
+        if now >= self._close_listeners_at and shedding.has_recent_arrival:
+            self._close_listeners_at = math.inf
+            self.note(Problem.LISTENERS_CLOSED_EARLY)
+            traffic.set_listening(False)
+        self._consider_handover(shedding, now, app_can_be_stopped and not app_gone)
+        if now >= self._next_progress_at:
+            self._log_progress(now)
+        moments = [shedding.quiet_at, self.deadline, self._next_progress_at, self._close_listeners_at]
+        if self._awaits_handover:
+            moments += [self._handover_at, self._give_up_handover_at, shedding.arrivals_stop_at]
+        return min(moment for moment in moments if moment > now)
+
+    def note(self, problem: Problem) -> None:
+        if problem not in self.tally.problems:
+            self.tally.problems.add(problem)
+            self._totals.problems[problem] += 1
+            log.warning(_EXPLANATIONS[problem], problem=problem)
+
+    def waiting_for(self) -> str | None:
+        if not (self.shedding and self.running):
+            return None
+        text = self.shedding.waiting_for()
+        if self.has_handed_over:
+            return f"{text}; the app has been told to stop"
+        if self._awaits_handover and any(each.pace is Pace.OPAQUE for each in self._traffic.open_connections):
+            left = self._handover_at - self._clock.time()
+            when = f"in {left:.1f}s" if left > 0 else "when nothing else is left"
+            return f"{text}; opaque ones are handed over to the app {when} (DRAIN_HANDOVER)"
+        return text
+
+    # What the relay observes. Each of these returns when `advance` should be called.
+
+    def client_arrived(self) -> float:
+        if not self.shedding:
+            return math.inf
+        self.shedding.client_arrived()
+        return self._close_listeners_at
+
+    def connection_closed(self, connection: Connection, closing: Closing) -> float:
+        self._count(connection, closing)
+        if not self.shedding:
+            return math.inf
+        self.shedding.connection_closed(connection, closing.last_traffic_at)
+        if not self._traffic.open_connections:
+            return self._clock.time()
+        return self._handover_at if self._awaits_handover else math.inf
+
+    def _count(self, connection: Connection, closing: Closing) -> None:
+        """Every cut counts. Other closes count once clients have been told to leave."""
+        forced = closing.forced and connection not in self._left_to_the_app
+        self._left_to_the_app.discard(connection)
+        if forced and self.tally.forced < _NAMED and self._clock.time() < self.deadline:
+            log.warning("a connection was cut", **describe_oldest([connection])[0])
+        if forced or (self.shedding and closing.last_traffic_at is not None):
+            outcome = "forced" if forced else "graceful"
+            self.tally.closed[connection.protocol, outcome] += 1
+            self._totals.closed[connection.port, connection.protocol, outcome] += 1
+        self.tally.undelivered_messages += closing.undelivered
+        self._totals.undelivered_messages += closing.undelivered
+
+    def _consider_handover(self, shedding: Shedding, now: float, possible: bool) -> None:
+        in_time = now < self._give_up_handover_at < math.inf
+        self._awaits_handover = possible and in_time and not self.has_handed_over
+        shedding.pacer.spare_opaque(self._awaits_handover or self.has_handed_over)
+        # While a router still sends clients, a stopping app would refuse them.
+        expects_clients = shedding.has_recent_arrival and self._close_listeners_at < math.inf
+        if not self._awaits_handover or now < self._handover_at or expects_clients:
+            return
+        left = self._traffic.open_connections
+        if left and all(each.pace is Pace.OPAQUE for each in left):
+            self._awaits_handover, self.has_handed_over = False, True
+            self._left_to_the_app = set(left)
+            self.tally.handed_over += len(left)
+            self._totals.handed_over += len(left)
+            log.info("handing over to the app's own shutdown", connections=len(left))
+            self._hand_over()
+
+    def _cut_what_is_left(self, shedding: Shedding) -> None:
+        oldest = describe_oldest(self._traffic.open_connections)
+        log.warning("the deadline cuts what is left", waiting_for=shedding.waiting_for(), oldest=oldest)
+        self._left_to_the_app.clear()
+        self._traffic.cut_all()
+
+    def _log_progress(self, now: float) -> None:
+        log.info(
+            "waiting",
+            waiting_for=self.waiting_for(),
+            seconds_left=round(self.deadline - now, 1),
+            oldest=describe_oldest(self._traffic.open_connections),
+        )
+        self._next_progress_at = now + max(self._timing.timeout / _PROGRESS_LINES, _FIRST_PROGRESS_LINE)
