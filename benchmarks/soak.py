@@ -1,4 +1,4 @@
-"""Drain and resume two agents in turn, under mixed load and random Consul faults, and lose nothing."""
+"""Drain, resume and restart two instances in turn, under mixed load and Consul faults, and lose nothing."""
 
 import argparse
 import contextlib
@@ -15,16 +15,16 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import cli, machine
-from tests.support import app, faults
+from tests.support import app, faults, launcher
 from tests.support.agent import Agent
 from tests.support.consul import Consul
 from tests.support.load import GOING_AWAY, Load
 from tests.support.net import free_port, wait_until
-from tests.support.process import Process
 from tests.support.routers import Traefik, traefik_tags
 
 CLIENTS = {"posts": 8, "channels": 2, "websockets": 20, "streams": 4}
-TIMERS = {"TIMEOUT": "15s", "MIN_DELAY": "150ms", "QUIET": "250ms", "STREAM_GRACE": "0"}
+TIMERS = {"TIMEOUT": "15s", "MIN_DELAY": "150ms", "QUIET": "250ms", "STREAM_GRACE": "0", "HOLD": "30s"}
+RESTART_EVERY = 5  # cycles; an odd number, so that both instances have their turn
 SECONDS_A_CYCLE_AT_MOST = 10
 WARM_UP_DRAINS, WINDOW = 10, 10
 DESCRIPTOR_ALLOWANCE, MEMORY_ALLOWANCE_KIB = 3, 1024  # pooled connections, and the allocator's slack
@@ -40,8 +40,7 @@ class Instance:
         self.resident_kib: list[int] = []
         self.ports = {"web": free_port(), "grpc": free_port()}
         app_port, app_grpc_port = free_port(), free_port()
-        command = app.command(app_port, grpc_port=app_grpc_port, name=mode, record=self.record)
-        stack.enter_context(Process(command, folder / f"{mode}.log"))
+        self._command = app.command(app_port, grpc_port=app_grpc_port, name=mode, record=self.record)
         self.proxy = stack.enter_context(faults.FaultyProxy(consul.port))
         settings = TIMERS | {
             "PORTS__GRPC__LISTEN": f"127.0.0.1:{self.ports['grpc']}",
@@ -55,6 +54,14 @@ class Instance:
             self.register_as_nomad()
         env = self.proxy.env | {"NOMAD_ALLOC_ID": "soak"}
         self.agent = stack.enter_context(Agent(folder, app_port, port=self.ports["web"], env=env, **settings))
+        self._launcher = launcher.launch(self.agent.wait_phase("starting"), self._command)
+        stack.callback(lambda: self._launcher.kill())
+
+    def restart_app(self) -> None:
+        self._launcher.signal()
+        self._launcher.wait()
+        self._launcher = launcher.launch(self.agent, self._command)
+        self.agent.wait_phase("serving")
 
     def register_as_nomad(self) -> None:
         for name, port in self.ports.items():
@@ -133,6 +140,7 @@ class Soak:
         self.violations: list[str] = []
         self.injected: Counter[str] = Counter()
         self.withdrawals: Counter[str] = Counter()
+        self.held_restarts = 0
         self._dice = random.Random(seed)
 
     def cycle(self, number: int) -> None:
@@ -161,6 +169,25 @@ class Soak:
         with self._fault(instance):
             instance.agent.cli("resume").check_returncode()
             wait_until(instance.is_back, f"{instance.mode} to be offered again")
+        wait_for_both(self.instances, self.router)
+
+    def held_restart(self, number: int) -> None:
+        """The other instance is drained meanwhile, so that every client has to wait for this one."""
+        instance, other = self.instances[number % 2], self.instances[1 - number % 2]
+        other.agent.cli("drain").check_returncode()
+        self.load.wait_on(instance.mode, timeout=30)
+        losses, served = Counter(self.load.losses), instance.agent.metric("held_connections_total")
+        instance.restart_app()
+        self.load.wait_on(instance.mode, timeout=30)
+        self.held_restarts += 1
+        report, lost = instance.agent.report, Counter(self.load.losses) - losses
+        if lost or (report["outcome"], report["withdrawal"]) != ("clean", "none"):
+            self.violations.append(
+                f"restart {number}: the clients lost {dict(lost)}; the report says {report}"
+            )
+        if instance.agent.metric("held_connections_total") == served:
+            self.violations.append(f"restart {number}: no connection was held")
+        other.agent.cli("resume").check_returncode()
         wait_for_both(self.instances, self.router)
 
     @contextlib.contextmanager
@@ -236,6 +263,7 @@ def summary(soak: Soak, seconds: float) -> str:
     load = soak.load
     rows = [
         ("Cycles", f"{soak.withdrawals.total()} in {seconds:.0f} s"),
+        ("Held restarts", soak.held_restarts),
         ("Faults", listed(soak.injected)),
         ("Withdrawals", listed(soak.withdrawals)),
         ("Answered", f"{len(load.answered['post']):,} POSTs, {len(load.answered['grpc']):,} gRPC calls"),
@@ -262,6 +290,8 @@ def run(folder: Path, cycles: int, seed: int) -> int:
             for number in range(cycles):
                 try:
                     soak.cycle(number)
+                    if number % RESTART_EVERY == 0:
+                        soak.held_restart(number)
                 except (AssertionError, subprocess.SubprocessError) as error:
                     soak.violations.append(f"cycle {number} did not finish: {error}")
                     cli.progress("".join(instance.agent.output[-3000:] for instance in instances))

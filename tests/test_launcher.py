@@ -14,13 +14,12 @@ import pytest
 from agent.control.launcher import main as write_launcher
 from tests.support import app
 from tests.support.agent import clean_environment
+from tests.support.launcher import CURRENT, RELEASED
 from tests.support.load import Load
 from tests.support.net import accepts, free_port, wait_until
-from tests.support.process import Process
+from tests.support.process import Process, children
 from tests.support.programs import require
 
-LAUNCHER = Path(__file__).parents[1] / "agent/control/launcher.sh"
-RELEASED = Path(__file__).parent / "released/launcher.sh"  # users have pasted it into their jobs
 # Prints each signal's name, and exits with the status that it reads.
 REPORTER = """
 import os, select, signal, sys
@@ -30,6 +29,12 @@ os.write(1, b"ready\\n")
 while not select.select([0], [], [], 0.05)[0]: pass
 os._exit(int(sys.stdin.readline()))
 """
+
+
+def command_of(pid):
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{pid}/comm").read_text()
+    return ""
 
 
 class Launcher(Process):
@@ -62,7 +67,7 @@ def launch(request, tmp_path):
     with contextlib.ExitStack() as stack:
 
         def start(
-            command=(sys.executable, "-c", REPORTER), *, agent=None, with_sleep=False, script=LAUNCHER, **env
+            command=(sys.executable, "-c", REPORTER), *, agent=None, with_sleep=False, script=CURRENT, **env
         ):
             env = {
                 "PATH": str(tmp_path / "bin") if with_sleep else "",
@@ -181,7 +186,7 @@ def test_an_app_that_exits_in_mid_drain_keeps_its_status(launch, serving, with_s
     assert not launcher.left_a_process()
 
 
-@pytest.mark.parametrize("script", [LAUNCHER, RELEASED], ids=["current", "released"])
+@pytest.mark.parametrize("script", [CURRENT, RELEASED], ids=["current", "released"])
 def test_when_only_the_app_restarts_it_is_drained_restarted_and_ready_again(launch, start_agent, script):
     port = free_port()
     agent = start_agent(port)
@@ -280,7 +285,7 @@ def test_the_command_replaces_the_file_with_the_launcher_that_the_recipes_ship(t
     assert write_launcher([str(path)]) == 0
     running = path.stat().st_ino
     assert write_launcher([str(path)]) == 0
-    assert path.read_text() == (LAUNCHER.parents[2] / "deploy/nomad/launcher.sh").read_text()
+    assert path.read_text() == (CURRENT.parents[2] / "deploy/nomad/launcher.sh").read_text()
     assert (path.stat().st_mode & 0o777, path.stat().st_ino != running) == (0o755, True)
     assert list(path.parent.iterdir()) == [path]
 
@@ -288,3 +293,18 @@ def test_the_command_replaces_the_file_with_the_launcher_that_the_recipes_ship(t
 def test_the_command_says_why_it_cannot_write(tmp_path, capsys):
     assert write_launcher([str(tmp_path)]) == 1
     assert "Is a directory" in capsys.readouterr().err
+
+
+def test_after_a_handover_the_app_is_signalled_once_and_the_launcher_outlives_it(launch, serving):
+    agent = serving()
+    launcher = launch(agent=agent).wait_line("ready")
+    with open(agent.folder / "control" / "handover", "w") as handover:
+        handover.write("\n\n")
+    launcher.wait_line("TERM")
+    launcher.popen.stdin.write(b"4\n")
+    launcher.popen.stdin.close()
+    wait_until(lambda: not any("python" in command_of(child) for child in children(launcher.pid)))
+    assert launcher.running
+    launcher.signal()
+    assert (launcher.wait(), launcher.lines) == (4, ["ready", "TERM"])
+    assert not launcher.left_a_process()

@@ -5,6 +5,7 @@ import re
 import socket
 import subprocess
 
+import trustme
 import yaml
 
 from tests.support import app
@@ -34,7 +35,14 @@ def test_the_alert_rules_pass_their_unit_tests():
 
 
 def test_prometheus_finds_agents_through_consul_and_keeps_their_drains_after_they_exit(tmp_path, start_agent):
-    app_port = free_port()
+    app_port, pair = free_port(), tmp_path / "pair.pem"
+    trustme.CA().issue_cert("localhost").private_key_and_cert_chain_pem.write_to_path(pair)
+    tls_port = {
+        "LISTEN": f"127.0.0.1:{free_port()}",
+        "APP_ADDRESS": app_port,
+        "TLS_CERT": pair,
+        "TLS_KEY": pair,
+    }
     with (
         Process(app.command(app_port), tmp_path / "app.log"),
         Consul(tmp_path) as consul,
@@ -44,7 +52,11 @@ def test_prometheus_finds_agents_through_consul_and_keeps_their_drains_after_the
             app_port, CONSUL_SERVICE="web", TIMEOUT="3s", PUSHGATEWAY_URL=gateway.url, env=consul.env
         ).wait_phase("serving")
         as_in_nomad = start_agent(
-            app_port, TIMEOUT="60s", PUSHGATEWAY_URL=gateway.url, env={"NOMAD_JOB_NAME": "web"}
+            app_port,
+            TIMEOUT="60s",
+            PUSHGATEWAY_URL=gateway.url,
+            env={"NOMAD_JOB_NAME": "web"},
+            **{f"PORTS__TLS__{name}": value for name, value in tls_port.items()},
         ).wait_phase("serving")
         agents = [registering, as_in_nomad]
         consul.register("web-admin", port=as_in_nomad.admin_port, Tags=["drain-agent"])

@@ -58,3 +58,76 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is serving, but {{ $labels.service }} is not registered in Consul."
           description: drain-agent status shows Consul's latest error.
+
+      - alert: DrainListenersClosedEarly
+        expr: |
+          count by (app) (
+              (drain_agent_final_problem{problem="listeners_closed_early"} > 0
+                and ignoring (problem) time() - drain_agent_final_timestamp_seconds < 15 * 60)
+            or increase(drain_agent_problems_total{problem="listeners_closed_early"}[15m]) > 0
+            or (drain_agent_problems_total{problem="listeners_closed_early"} > 0 unless drain_agent_problems_total offset 15m)
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: A router kept sending clients to a draining instance of {{ $labels.app }} until it refused them.
+          description: Point the router's check at /readyz, and make sure that it has another instance to go to.
+
+      - alert: DrainAppStoppedFirst
+        expr: |
+          count by (app) (
+              (drain_agent_final_problem{problem="app_stopped_first"} > 0
+                and ignoring (problem) time() - drain_agent_final_timestamp_seconds < 15 * 60)
+            or increase(drain_agent_problems_total{problem="app_stopped_first"}[15m]) > 0
+            or (drain_agent_problems_total{problem="app_stopped_first"} > 0 unless drain_agent_problems_total offset 15m)
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: An instance of {{ $labels.app }} stopped before its drain was over.
+          description: Unless the app crashed, nothing holds its stop signal back. Check the preStop hook, the launcher or the leader task.
+
+      - alert: DrainBypassed
+        expr: |
+          count by (app) (
+              (drain_agent_final_bypassed_connections > 0 and time() - drain_agent_final_timestamp_seconds < 15 * 60)
+            or increase(drain_agent_bypassed_connections_total[15m]) > 0
+            or (drain_agent_bypassed_connections_total > 0 unless drain_agent_bypassed_connections_total offset 15m)
+          )
+        labels:
+          severity: info
+        annotations:
+          summary: Some connections to {{ $labels.app }} do not pass through the agent, and are not drained.
+          description: Unless they are scrapers or checks, point the service at DRAIN_LISTEN.
+
+      - alert: DrainHoldRanOut
+        expr: |
+          count by (app) (
+              increase(drain_agent_holds_total{result="ran_out"}[15m]) > 0
+            or (drain_agent_holds_total{result="ran_out"} > 0 unless drain_agent_holds_total offset 15m)
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: An instance of {{ $labels.app }} did not come back within DRAIN_HOLD.
+          description: Read the app's log. If it only starts slowly, raise DRAIN_HOLD or shorten the platform's restart delay.
+
+      - alert: DrainCertificateExpiring
+        expr: min by (app, port) (drain_agent_certificate_expiry_timestamp_seconds) - time() < 7 * 86400
+        labels:
+          severity: warning
+        annotations:
+          summary: The certificate of {{ $labels.app }} on port {{ $labels.port }} expires within 7 days.
+          description: Replace the files. The agent reads them again without a restart.
+
+      - alert: DrainCertificateReloadFailed
+        expr: |
+          count by (app) (
+              increase(drain_agent_certificate_reload_failures_total[15m]) > 0
+            or (drain_agent_certificate_reload_failures_total > 0 unless drain_agent_certificate_reload_failures_total offset 15m)
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: An agent of {{ $labels.app }} could not use its changed certificate files.
+          description: It keeps the last good pair, but could not start with these files. Its log names the wrong one.

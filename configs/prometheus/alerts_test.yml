@@ -118,3 +118,121 @@ tests:
             exp_annotations:
               summary: a is serving, but web is not registered in Consul.
               description: drain-agent status shows Consul's latest error.
+
+  - name: each pushed problem has its own alert, for 15 minutes
+    interval: 1m
+    input_series:
+      - series: drain_agent_final_timestamp_seconds{app="web"}
+        values: _x5 300x30
+      - series: drain_agent_final_problem{app="web", problem="listeners_closed_early"}
+        values: _x5 1x30
+      - series: drain_agent_final_problem{app="web", problem="app_stopped_first"}
+        values: _x5 0x30
+      - series: drain_agent_final_bypassed_connections{app="web"}
+        values: _x5 0x30
+      - series: drain_agent_final_timestamp_seconds{app="api"}
+        values: _x5 300x30
+      - series: drain_agent_final_problem{app="api", problem="listeners_closed_early"}
+        values: _x5 0x30
+      - series: drain_agent_final_problem{app="api", problem="app_stopped_first"}
+        values: _x5 1x30
+      - series: drain_agent_final_bypassed_connections{app="api"}
+        values: _x5 0x30
+      - series: drain_agent_final_timestamp_seconds{app="shop"}
+        values: _x5 300x30
+      - series: drain_agent_final_problem{app="shop", problem="listeners_closed_early"}
+        values: _x5 0x30
+      - series: drain_agent_final_problem{app="shop", problem="app_stopped_first"}
+        values: _x5 0x30
+      - series: drain_agent_final_bypassed_connections{app="shop"}
+        values: _x5 4x30
+    alert_rule_test:
+      - alertname: DrainListenersClosedEarly
+        eval_time: 6m
+        exp_alerts: &closed_early
+          - exp_labels: {app: web, severity: warning}
+            exp_annotations:
+              summary: A router kept sending clients to a draining instance of web until it refused them.
+              description: Point the router's check at /readyz, and make sure that it has another instance to go to.
+      - alertname: DrainAppStoppedFirst
+        eval_time: 6m
+        exp_alerts: &stopped_first
+          - exp_labels: {app: api, severity: warning}
+            exp_annotations:
+              summary: An instance of api stopped before its drain was over.
+              description: Unless the app crashed, nothing holds its stop signal back. Check the preStop hook, the launcher or the leader task.
+      - alertname: DrainBypassed
+        eval_time: 6m
+        exp_alerts: &bypassed
+          - exp_labels: {app: shop, severity: info}
+            exp_annotations:
+              summary: Some connections to shop do not pass through the agent, and are not drained.
+              description: Unless they are scrapers or checks, point the service at DRAIN_LISTEN.
+      - {alertname: DrainListenersClosedEarly, eval_time: 21m}
+      - {alertname: DrainAppStoppedFirst, eval_time: 21m}
+      - {alertname: DrainBypassed, eval_time: 21m}
+
+  - name: so has each problem of an agent that stays up
+    interval: 1m
+    input_series:
+      - series: drain_agent_problems_total{app="web", problem="listeners_closed_early"}
+        values: 0x19 1x30
+      - series: drain_agent_problems_total{app="api", problem="app_stopped_first"}
+        values: _x20 1x30
+      - series: drain_agent_bypassed_connections_total{app="shop"}
+        values: 0x19 4x30
+    alert_rule_test:
+      - {alertname: DrainListenersClosedEarly, eval_time: 19m}
+      - {alertname: DrainAppStoppedFirst, eval_time: 19m}
+      - {alertname: DrainBypassed, eval_time: 19m}
+      - {alertname: DrainListenersClosedEarly, eval_time: 21m, exp_alerts: *closed_early}
+      - {alertname: DrainAppStoppedFirst, eval_time: 21m, exp_alerts: *stopped_first}
+      - {alertname: DrainBypassed, eval_time: 21m, exp_alerts: *bypassed}
+      - {alertname: DrainListenersClosedEarly, eval_time: 40m}
+      - {alertname: DrainAppStoppedFirst, eval_time: 40m}
+      - {alertname: DrainBypassed, eval_time: 40m}
+
+  - name: a hold alerts only if it runs out
+    interval: 1m
+    input_series:
+      - series: drain_agent_holds_total{app="web", result="ran_out"}
+        values: 0x19 1x30
+      - series: drain_agent_holds_total{app="api", result="recovered"}
+        values: 0+1x50
+    alert_rule_test:
+      - {alertname: DrainHoldRanOut, eval_time: 19m}
+      - alertname: DrainHoldRanOut
+        eval_time: 21m
+        exp_alerts:
+          - exp_labels: {app: web, severity: warning}
+            exp_annotations:
+              summary: An instance of web did not come back within DRAIN_HOLD.
+              description: Read the app's log. If it only starts slowly, raise DRAIN_HOLD or shorten the platform's restart delay.
+      - {alertname: DrainHoldRanOut, eval_time: 40m}
+
+  - name: a certificate alerts a week before it expires, until it is replaced
+    interval: 1m
+    input_series:
+      - series: drain_agent_certificate_expiry_timestamp_seconds{app="web", port="main"}
+        values: 605400x20 9000000x20
+      - series: drain_agent_certificate_reload_failures_total{app="web", port="main"}
+        values: 0x15 1x30
+    alert_rule_test:
+      - {alertname: DrainCertificateExpiring, eval_time: 9m}
+      - {alertname: DrainCertificateReloadFailed, eval_time: 9m}
+      - alertname: DrainCertificateExpiring
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {app: web, port: main, severity: warning}
+            exp_annotations:
+              summary: The certificate of web on port main expires within 7 days.
+              description: Replace the files. The agent reads them again without a restart.
+      - alertname: DrainCertificateReloadFailed
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {app: web, severity: warning}
+            exp_annotations:
+              summary: An agent of web could not use its changed certificate files.
+              description: It keeps the last good pair, but could not start with these files. Its log names the wrong one.
+      - {alertname: DrainCertificateExpiring, eval_time: 35m}
+      - {alertname: DrainCertificateReloadFailed, eval_time: 35m}

@@ -3,6 +3,8 @@
 import contextlib
 import http.client
 import json
+import os
+import pty
 import re
 import socket
 import stat
@@ -178,3 +180,43 @@ def test_servingz_passes_through_a_last_drain_while_the_app_is_healthy(cause, st
     assert (agent.get("/servingz")[0], agent.get("/readyz")[0]) == (status, 503)
     raw_app.close()
     wait_until(lambda: agent.get("/servingz")[0] != 200)
+
+
+def test_status_names_what_a_drain_waits_for_but_the_admin_port_does_not(serve, raw_app):
+    agent = serve(TIMEOUT="200s")
+    client, _ = raw_app.pair(agent.port, b"POST /orders/7?token=secret HTTP/1.1\r\nHost: a\r\n\r\n")
+    peer = "{}:{}".format(*client.sock.getsockname())
+    agent.shed()
+    (oldest,) = json.loads(agent.cli("status").stdout)["oldest"]
+    assert (oldest["peer"], oldest["method"], oldest["path"]) == (peer, "POST", "/orders/7")
+    assert stat.S_IMODE((agent.folder / "control" / "waiting").stat().st_mode) == 0o600
+    public = agent.get("/status")[1] + agent.get("/metrics")[1]
+    assert ("/orders" in public, peer in public) == (False, False)
+
+    screen, terminal = pty.openpty()
+    subprocess.run([COMMAND, "status"], env=agent.env, stdout=terminal, check=True)
+    text = os.read(screen, 4096).decode()
+    for descriptor in (screen, terminal):
+        os.close(descriptor)
+    assert re.search(rf"^oldest +[\d.]+s  {peer}  http1 POST /orders/7  \(.+\)", text, re.MULTILINE)
+    assert text.startswith("phase         shedding, final")
+    assert not re.search("[{}]|consul|secret", text)
+
+    wait_until(lambda: "/orders/7" in agent.output)
+    assert not re.search("consul|secret", agent.output.replace(str(agent.folder), ""), re.IGNORECASE)
+
+
+def test_hooks_read_variable_names_as_the_agent_does(serve):
+    agent = serve()
+    assert (
+        command(
+            "status", drain_admin_listen=str(agent.admin_port), DRAIN_ADMIN_LISTEN=str(free_port())
+        ).returncode
+        == 1
+    )
+    assert (
+        command(
+            "status", drain_admin_listen="nonsense", DRAIN_ADMIN_LISTEN=f"'{agent.admin_port}'"
+        ).returncode
+        == 0
+    )

@@ -70,7 +70,8 @@ def test_what_the_app_sent_before_it_exited_is_flushed(start_agent, raw_app):
     client = raw_app.connect(agent.port).send(b"\0go")
     agent.wait_phase("shedding")
     assert client.read_to_end() == bytes(2_000_000)
-    assert (agent.wait(), agent.report["outcome"]) == (3, "clean")
+    assert (agent.wait(), agent.report["problems"]) == (3, ["app_stopped_first"])
+    assert agent.report["connections"]["tcp"]["forced"] == 0
 
 
 def test_other_signals_pass_through_and_the_stop_signal_can_be_chosen(serve):
