@@ -18,6 +18,7 @@ log = Logger(__name__)
 
 _FIRST_PROGRESS_LINE = 2.0
 _PROGRESS_LINES = 4  # in a drain that takes all of its time
+_RECOUNT = 0.02  # looking for a hand-over walks the connections, so it is not done for each close
 _NAMED = 5  # connections in a log line or in `status`
 _EXPLANATIONS = {
     Problem.LISTENERS_CLOSED_EARLY: "closing the listeners: a router still sends new connections here",
@@ -149,7 +150,7 @@ class Drain:
         self.shedding.connection_closed(connection, closing.last_traffic_at)
         if not self._traffic.open_connections:
             return self._clock.time()
-        return self._handover_at if self._awaits_handover else math.inf
+        return max(self._handover_at, self._clock.time() + _RECOUNT) if self._awaits_handover else math.inf
 
     def _count(self, connection: Connection, closing: Closing) -> None:
         """Every cut counts. Other closes count once clients have been told to leave."""
@@ -168,18 +169,24 @@ class Drain:
         in_time = now < self._give_up_handover_at < math.inf
         self._awaits_handover = possible and in_time and not self.has_handed_over
         shedding.pacer.spare_opaque(self._awaits_handover or self.has_handed_over)
-        # While a router still sends clients, a stopping app would refuse them.
-        expects_clients = shedding.has_recent_arrival and self._close_listeners_at < math.inf
-        if not self._awaits_handover or now < self._handover_at or expects_clients:
+        if not (self._awaits_handover and now >= self._handover_at and self._only_opaque_remain(shedding)):
             return
-        left = self._traffic.open_connections
-        if left and all(each.pace is Pace.OPAQUE for each in left):
+        self._traffic.catch_up()
+        if self._only_opaque_remain(shedding):
             self._awaits_handover, self.has_handed_over = False, True
-            self._left_to_the_app = set(left)
-            self.tally.handed_over += len(left)
-            self._totals.handed_over += len(left)
-            log.info("handing over to the app's own shutdown", connections=len(left))
+            self._left_to_the_app = set(self._traffic.open_connections)
+            count = len(self._left_to_the_app)
+            self.tally.handed_over += count
+            self._totals.handed_over += count
+            log.info("handing over to the app's own shutdown", connections=count)
             self._hand_over()
+
+    def _only_opaque_remain(self, shedding: Shedding) -> bool:
+        """Not while a router still sends clients, which a stopping app would refuse."""
+        if shedding.has_recent_arrival and self._close_listeners_at < math.inf:
+            return False
+        left = self._traffic.open_connections
+        return bool(left) and all(each.pace is Pace.OPAQUE for each in left)
 
     def _cut_what_is_left(self, shedding: Shedding) -> None:
         oldest = describe_oldest(self._traffic.open_connections)

@@ -50,7 +50,7 @@ def test_it_waits_for_a_request_that_the_agent_can_see():
     world.clock.move_to(12)
     assert not world.handovers
     request.close()
-    world.clock.move_to(12.01)
+    world.clock.move_to(12.05)
     assert world.handovers
 
 
