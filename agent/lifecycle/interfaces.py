@@ -95,7 +95,8 @@ class Observer(Protocol):
 
 
 class Traffic(Protocol):
-    has_relayed: bool
+    @property
+    def has_relayed(self) -> bool: ...
 
     @property
     def open_connections(self) -> Collection[Connection]: ...
