@@ -1,15 +1,19 @@
 import contextlib
 import http.client
 import itertools
+import socket
 import time
+import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.protocols.test_event_streams import CALL, GRPC_WEB, GZIPPED, UNCHUNKED, body_as_read_by_a_client
+from tests.protocols.test_streams import flushed, message, read_messages
 from tests.support import app as sample_app
 from tests.support.load import Load
 from tests.support.messages import CHUNKED, EVENTS, GET, OK, OK_AND_CLOSE, chunks
-from tests.support.net import accepts, free_port, wait_until
+from tests.support.net import accepts, fetch, free_port, wait_until
 
 GRACEFUL, FORCED = ("http1", "graceful"), ("http1", "forced")
 
@@ -158,3 +162,66 @@ def test_an_arrival_is_served_as_usual_and_only_then_told_to_leave(serve, raw_ap
     wait_until(says_close)
     assert agent.closed() == {GRACEFUL: 1}
     assert agent.report["late_arrivals"] == 1
+
+
+def test_each_kind_of_stream_and_a_long_poll_ends_in_its_own_way(serve, raw_app):
+    agent = serve(STREAM_GRACE="0", LONG_POLL_PATHS="/poll", TIMEOUT="60s")
+    poll, _ = raw_app.pair(agent.port, b"GET /poll?session=1 HTTP/1.1\r\n\r\n")
+    streams = []
+    for request, head, content in [
+        (GET, GZIPPED, flushed([b"data: 1\n\n"])[0]),
+        (CALL, GRPC_WEB, message(b"one")),
+        (CALL, GRPC_WEB.replace(b"grpc-web", b"connect"), message(b"one")),
+    ]:
+        client, app = raw_app.pair(agent.port, request)
+        app.send(head + chunks(content))
+        streams.append(client)
+    agent.signal()
+    events, grpc_web, connect = [body_as_read_by_a_client(client.read_to_end()) for client in streams]
+    assert zlib.decompress(events, 31) == b"data: 1\n\n"
+    assert b"grpc-status: 14" in dict(read_messages(grpc_web))[0x80]
+    assert b'"unavailable"' in dict(read_messages(connect))[2]
+    assert poll.read_to_end() == b""
+    assert agent.closed() == {GRACEFUL: 4}
+    assert agent.report["duration_seconds"] < 30
+
+
+def test_an_abrupt_end_is_an_error_after_a_whole_event(serve, raw_app):
+    agent = serve(STREAM_GRACE="0", STREAM_END="abrupt")
+    chunked, chunked_app = raw_app.pair(agent.port, GET)
+    unchunked, unchunked_app = raw_app.pair(agent.port, GET)
+    chunked_app.send(EVENTS + chunks(b"data: 1\n\n"))
+    unchunked_app.send(UNCHUNKED + b"data: 1\n\n")
+    agent.signal()
+    assert chunked.read_to_end() == EVENTS + chunks(b"data: 1\n\n")
+    unchunked.expect(UNCHUNKED + b"data: 1\n\n")
+    with pytest.raises(ConnectionResetError):
+        unchunked.read_to_end()
+    assert agent.closed() == {GRACEFUL: 2}
+
+
+def test_a_client_that_is_still_reading_when_its_grace_would_end_may_ask_again(serve, raw_app):
+    agent = serve(TIMEOUT="60s", IDLE_GRACE="1s")
+    client, app = raw_app.pair(agent.port, GET)
+    client.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 64 * 1024)
+    response = b"HTTP/1.1 200 OK\r\nContent-Length: 400000\r\n\r\n" + bytes(400_000)
+    with ThreadPoolExecutor() as pool:
+        pool.submit(app.send, response)
+        wait_until(lambda: agent.metric("requests_total") and not agent.metric("requests_in_flight"))
+        agent.shed()
+        time.sleep(1.5)  # the client is this slow
+        client.expect(response).send(GET)
+    app.expect(GET).send(OK)
+    assert client.read_to_end() == OK_AND_CLOSE
+    client.close()
+    assert agent.closed() == {GRACEFUL: 1}
+
+
+@pytest.mark.parametrize(("user_agent", "arrives"), [("kube-probe/1.34", False), ("curl/8.0", True)])
+def test_a_checker_that_names_itself_is_no_arrival(user_agent, arrives, start_agent):
+    app_port = free_port()
+    agent = start_agent(app_port, wrap=sample_app.command(app_port), QUIET="2s", TIMEOUT="60s")
+    agent.wait_phase("serving").shed()
+    assert fetch(agent.port, "/health", headers={"User-Agent": user_agent})[0] == 200
+    agent.wait()
+    assert (agent.report["late_arrivals"], agent.report["outcome"]) == (arrives, "clean")
