@@ -5,6 +5,7 @@ from hpack import Encoder
 from hyperframe import frame as h2
 
 from agent.protocols.tracker import MAX_STREAMS
+from tests.protocols.http2_peers import ACK, GRPC, PING, WARNING, ask, connect
 from tests.protocols.wire import SEEDS, Wire, assert_splits_agree, at_random, with_drain
 from tests.support.messages import (
     H2C,
@@ -19,42 +20,36 @@ from tests.support.messages import (
     goaway,
     grpc_message,
     headers,
-    request,
 )
 
-GRPC = "application/grpc+proto"
-PING = h2.PingFrame(opaque_data=b"draining")
-WARNING = goaway(MAX_ID) + PING.serialize()
+
+def request(stream, content_type="text/plain", **how):
+    """From a client that takes a GOAWAY at any time."""
+    return ask(stream, "POST", content_type=content_type, user_agent="curl/8.0", **how)
 
 
 @pytest.fixture
 def opened(wire):
-    wire.client(PREFACE + SETTINGS)
-    wire.app(SETTINGS)
-    return wire
+    return connect(wire)
 
 
 def name_last_stream(wire):
-    assert wire.leave() + wire.wait(1) == WARNING
-    assert wire.client(ack(PING)) == b""
+    assert wire.leave() == WARNING
+    assert wire.client(ACK) == b""
 
 
 def test_without_an_ack_the_second_goaway_comes_after_a_second(opened):
+    opened.client(request(1))
+    opened.app(headers(1, end=True))
     assert opened.leave() + opened.wait(0.99) == WARNING
-    assert opened.wait(0.01) == goaway(0)
+    assert opened.wait(0.01) == goaway(1)
     assert opened.out.finished
 
 
 def test_nothing_is_put_in_before_the_apps_settings(wire):
-    wire.client(PREFACE + SETTINGS)
+    wire.client(PREFACE + SETTINGS + request(1))
     assert wire.leave() + wire.wait(5) == b""
     assert wire.app(SETTINGS) == SETTINGS + WARNING
-
-
-def test_the_first_goaway_takes_a_moment_with_no_stream(opened):
-    opened.client(request(1))
-    assert opened.leave() + opened.wait(0.5) == b""
-    assert opened.app(headers(1, end=True)) == headers(1, end=True) + WARNING
 
 
 def test_nothing_is_put_inside_a_header_block(opened):
@@ -66,9 +61,10 @@ def test_nothing_is_put_inside_a_header_block(opened):
 
 
 def test_only_our_own_ack_is_swallowed(opened):
+    opened.client(request(1))
     opened.leave()
-    others = ack(h2.PingFrame(opaque_data=b"12345678")) + PING.serialize()
-    assert opened.client(others + ack(PING) + ack(PING)) == others + ack(PING)
+    others = ack(h2.PingFrame(opaque_data=b"12345678")) + PING
+    assert opened.client(others + ACK + ACK) == others + ACK
 
 
 def test_a_stream_above_the_last_id_never_reaches_the_app_and_its_credit_is_returned(opened):
@@ -77,6 +73,7 @@ def test_a_stream_above_the_last_id_never_reaches_the_app_and_its_credit_is_retu
     sent = len(opened.to_client)
     assert opened.client(request(3, end=False) + data(3, b"abc", padding=2) + data(1, b"x")) == data(1, b"x")
     assert sum(frame.window_increment for frame in frames(opened.to_client[sent:])) == 6
+    opened.client(data(1, b"", end=True))
     opened.app(headers(1, end=True))
     assert opened.out.finished and not opened.out.forced
 
@@ -147,7 +144,7 @@ def test_a_call_is_no_stream_until_a_second_after_its_reply(opened):
 
 
 @pytest.mark.parametrize("content_type", ["text/event-stream", "application/grpc-web"])
-def test_other_streams_are_never_ended(content_type, opened):
+def test_the_type_of_a_request_alone_makes_no_stream(content_type, opened):
     opened.client(request(1, content_type))
     opened.app(headers(1) + data(1, grpc_message(b"reply")))
     assert opened.end() + opened.wait(60) == b""
@@ -179,7 +176,7 @@ def test_any_split_gives_the_same_boundaries_and_output(seed):
         )
         steps.append(("app", data(1, piece, padding=chance.randrange(3)) + headers(unary, end=True)))
     tracker = assert_splits_agree(steps, seed).tracker
-    assert [*tracker.streams] == [1] and tracker.streams[1].at_boundary
+    assert [*tracker.streams] == [1] and tracker.replies[1].at_boundary
 
     wire = assert_splits_agree([*with_drain(steps, chance), ("wait", 5)], seed)
     *replies, trailers, _ = [frame for frame in frames(wire.to_client) if frame.stream_id == 1][1:]

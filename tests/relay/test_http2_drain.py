@@ -39,7 +39,10 @@ def open_http2(raw_app, agent, opening=b""):
 
 
 def read_warning(client):
-    assert client.read_frame().last_stream_id == MAX_ID
+    """An idle client of an unknown kind is probed with a PING first."""
+    if isinstance(frame := client.read_frame(), h2.PingFrame):
+        frame = client.send(ack(frame)).read_frame()
+    assert frame.last_stream_id == MAX_ID
     return client.read_frame()
 
 
@@ -67,7 +70,7 @@ def test_a_stream_opened_before_the_ack_is_served(serve, raw_app):
 @pytest.mark.parametrize("when", ["before", "during"])
 def test_the_apps_own_goaway_lets_the_response_complete_and_ids_never_rise(when, serve, raw_app):
     agent = serve()
-    client, app = open_http2(raw_app, agent, request(1))
+    client, app = open_http2(raw_app, agent, request(1, "application/grpc"))
     app.send(headers(1) + goaway(1) * (when == "before"))
     agent.signal()
     seen = [client.read_frame()]

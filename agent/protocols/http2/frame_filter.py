@@ -1,11 +1,11 @@
 """Passes, drops or rewrites the HTTP/2 frames of one direction, without gathering those that pass."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from enum import Enum, auto
 from typing import NamedTuple
 
-from agent.protocols.http2.frames import HEADER_BYTES, MAX_STREAM_ID, unpack_header
-from agent.protocols.http2.tracker import Direction
+from agent.protocols.http2.direction import Direction
+from agent.protocols.http2.frames import DATA, END_STREAM, HEADER_BYTES, MAX_STREAM_ID, unpack_header
 
 
 class Header(NamedTuple):
@@ -21,6 +21,7 @@ class Fate(Enum):
 
 
 Rewrite = Callable[[Header, bytes], bytes]  # from the whole frame to the bytes that replace it
+Judge = Callable[[Header], Fate | Rewrite]
 
 
 class FrameFilter:
@@ -31,15 +32,27 @@ class FrameFilter:
         self._fate: Fate | Rewrite = Fate.PASS
         self._header = Header(0, 0, 0, 0)
 
-    def step(self, data: bytes, pos: int, judge: Callable[[Header], Fate | Rewrite]) -> tuple[int, bytes]:
-        """Consume at most one frame. Returns the new position, and the bytes to forward."""
+    @property
+    def is_passive(self) -> bool:
+        return len(self._held) == self._already_sent and (self._fate is Fate.PASS or not self._remaining)
+
+    def step(
+        self, data: bytes, pos: int, judge: Judge, edited: Container[int], highest: int
+    ) -> tuple[int, bytes]:
+        """Consume one frame, or a run of them. Returns the new position, and the bytes to forward.
+
+        A run is DATA that ends no stream, on streams up to `highest` that are not `edited`. It is not judged.
+        """
         if not self._remaining:
+            if not self._held and (end := _end_of_run(data, pos, edited, highest)) > pos:
+                self._fate, self._remaining = Fate.PASS, max(0, end - len(data))
+                return end - self._remaining, data[pos:end]
             end = pos + HEADER_BYTES - len(self._held)
             self._held += data[pos:end]
             if end > len(data):
                 return len(data), b""
-            word, flags, stream = unpack_header(self._held)
-            self._header = Header(word & 0xFF, flags, stream & MAX_STREAM_ID, word >> 8)
+            high, length, kind, flags, stream = unpack_header(self._held)
+            self._header = Header(kind, flags, stream & MAX_STREAM_ID, length + (high << 16))
             self._fate = Fate.PASS if self._already_sent else judge(self._header)
             self._remaining, pos = self._header.length, end
         end = min(len(data), pos + self._remaining)
@@ -58,3 +71,19 @@ class FrameFilter:
         self._held.clear()
         self._already_sent = 0
         return held
+
+
+def _end_of_run(data: bytes, pos: int, edited: Container[int], highest: int) -> int:
+    last = len(data) - HEADER_BYTES
+    while pos <= last:
+        high, length, kind, flags, stream = unpack_header(data, pos)
+        if (
+            kind != DATA
+            or high
+            or (flags and flags & END_STREAM)
+            or not 0 < stream <= highest
+            or stream in edited
+        ):
+            break
+        pos += HEADER_BYTES + length
+    return pos

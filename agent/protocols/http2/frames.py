@@ -13,9 +13,16 @@ DATA, HEADERS, PRIORITY, RST_STREAM, SETTINGS, PUSH_PROMISE, PING, GOAWAY, WINDO
 )
 END_STREAM, ACK, END_HEADERS, PADDED, HAS_PRIORITY = 0x1, 0x1, 0x4, 0x8, 0x20
 NO_ERROR, INTERNAL_ERROR, CANCEL = 0x0, 0x2, 0x8
+HEADER_TABLE_SIZE, ENABLE_PUSH, MAX_CONCURRENT_STREAMS, INITIAL_WINDOW_SIZE = range(1, 5)
+MAX_FRAME_SIZE, MAX_HEADER_LIST_SIZE = 5, 6
+DEFAULT_WINDOW, DEFAULT_TABLE_SIZE = 65_535, 4096
 
 _HEADER = struct.Struct(">IBI")
-unpack_header = _HEADER.unpack_from  # length << 8 | type, flags, stream id
+SETTING = struct.Struct(">HI")
+
+# Gives the length's high byte, the rest of the length, the type, the flags and the stream id. The id is
+# negative if its reserved bit is set. In this form an ordinary frame needs no shift and no mask.
+unpack_header = struct.Struct(">BHBBi").unpack_from
 
 
 def frame(kind: int, flags: int, stream: int, payload: bytes = b"") -> bytes:
@@ -34,10 +41,22 @@ def window_update(increment: int) -> bytes:
     return frame(WINDOW_UPDATE, 0, 0, increment.to_bytes(4))
 
 
-def trailers(stream: int, fields: dict[bytes, bytes]) -> bytes:
-    """Short fields as never-indexed literals, which leave the client's HPACK table as the app expects it."""
-    block = b"".join(b"\x10%c%b%c%b" % (len(name), name, len(value), value) for name, value in fields.items())
+def last_headers(stream: int, fields: dict[bytes, bytes], table_sizes: tuple[int, ...]) -> bytes:
+    """Ends a stream with never-indexed fields, which add nothing to the HPACK table that the app relies on.
+
+    A client that has shrunk its table rejects a block that does not begin by confirming `table_sizes`.
+    """
+    literals = [b"\x10%c%b%c%b" % (len(name), name, len(value), value) for name, value in fields.items()]
+    block = b"".join([*map(_table_size_update, table_sizes), *literals])
     return frame(HEADERS, END_STREAM | END_HEADERS, stream, block)
+
+
+def _table_size_update(size: int) -> bytes:
+    encoder = hpack.Encoder()
+    encoder.header_table_size = size + 1  # An encoder only announces a size that differs from its last.
+    encoder.encode([])
+    encoder.header_table_size = size
+    return encoder.encode([])
 
 
 def content_of(kind: int, flags: int, payload: bytes) -> bytes:

@@ -1,191 +1,235 @@
-"""Ends an HTTP/2 connection with two GOAWAYs, and its gRPC streams with trailers.
+"""Edits an HTTP/2 connection: `Departure` tells the client to leave, and `Endings` ends its streams.
 
 The tracker is fed what is sent on, our own frames included, so it always holds the peers' view.
 """
 
 import math
-from enum import Enum, auto
 
 from agent.protocols.goodbye import Goodbye, Handover, Output, Terms
 from agent.protocols.http2 import frames as h2
+from agent.protocols.http2.departure import PING_PAYLOAD, Departure, Stage
+from agent.protocols.http2.endings import Endings
 from agent.protocols.http2.frame_filter import Fate, FrameFilter, Header, Rewrite
+from agent.protocols.http2.outbox import Outbox
 from agent.protocols.http2.tracker import Http2
 from agent.protocols.tracker import MAX_HEAD_BYTES, Tracker
 
-IDLE_MOMENT_PATIENCE = 1.0
-ACK_PATIENCE = 1.0
-CALL_IS_STREAM_AFTER = 1.0
-PING_PAYLOAD = b"draining"
-_PROMPT_REFUNDS, _REFUND_BATCH = 1000, 8192
-_UNAVAILABLE = {b"grpc-status": b"14", b"grpc-message": b"the server is draining"}
-
-
-class _Stage(Enum):
-    SERVING = auto()
-    MUST_WARN = auto()  # some clients mishandle a GOAWAY with streams open, so wait for a moment with none
-    MUST_NAME_LAST_STREAM = auto()  # the ack proves that no new stream is still on its way
-    MUST_CLOSE = auto()
-
-
-class _Outbox:
-    """Frames of ours that wait for a gap between the peer's."""
-
-    def __init__(self) -> None:
-        self.frames: list[bytes] = []
-        self.refund = 0  # flow-control credit for DATA that was dropped
-        self._refunds = 0
-
-    def take(self) -> bytes:
-        frames, self.frames = self.frames, []
-        # A peer that sends tiny frames and never reads must not fill our memory with refunds.
-        if self.refund >= (1 if self._refunds < _PROMPT_REFUNDS else _REFUND_BATCH):
-            frames.append(h2.window_update(min(self.refund, h2.MAX_STREAM_ID)))
-            self.refund, self._refunds = 0, self._refunds + 1
-        return b"".join(frames)
+LAST_CALL = 0.2  # how long before the deadline the open calls get their status
+_MAX_STALLED_BYTES = 64 * 1024
 
 
 class Http2Goodbye(Goodbye[Http2]):
     def __init__(self, tracker: Http2, terms: Terms, out: Output) -> None:
         super().__init__(tracker, terms, out)
         self._client_frames, self._app_frames = FrameFilter(tracker.client), FrameFilter(tracker.app)
-        self._for_client, self._for_app = _Outbox(), _Outbox()
-        self._stage = _Stage.SERVING
-        self._stage_due_at = math.inf
-        self._awaits_ack = False
-        self._last_stream = h2.MAX_STREAM_ID  # none above it reaches the app
+        self._for_client, self._for_app = Outbox(), Outbox()
+        self._departure = Departure(tracker, terms, out, self._for_client.frames)
+        self._endings = Endings(tracker, terms, out, self._for_app, self._to_client)
+        self._now = self._last_read_at = -math.inf
+        self._told_at = math.inf
+        self._last_call_made_for = math.inf  # a deadline
+        self._highest_refused = 0
         self._dropped_header_block = False
-        self._ends_streams = False
-        self._replied_at: dict[int, float] = {}
-        self._ending: set[int] = set()
-        self._ended: set[int] = set()
+        self._stalled = b""  # the app's frames, from DATA on for which the client has no room yet
+
+    @property
+    def is_passive(self) -> bool:
+        departure = self._departure
+        return (
+            departure.stage is Stage.SERVING
+            and not (departure.pings_out or self._endings.edited or self._endings.is_ordered or self._stalled)
+            and self._for_client.is_empty
+            and self._for_app.is_empty
+            and self._client_frames.is_passive
+            and self._app_frames.is_passive
+        )
 
     def from_client(self, data: bytes, now: float) -> Handover | None:
-        pos = 0
+        self._note_read(now)
+        pos, judge = 0, self._judge_client_frame
         while pos < len(data):
-            pos, piece = self._client_frames.step(data, pos, self._judge_client_frame)
+            highest = self._departure.last_stream
+            pos, piece = self._client_frames.step(data, pos, judge, self._endings.ended, highest)
             if (successor := self._to_app(piece)) and self._let_go():
                 return successor, data[pos:]
+            if self._stalled and self.tracker.window > 0:
+                stalled, self._stalled = self._stalled, b""
+                self._pass_from_app(stalled, now)
             self._take_due_steps(now)
         return None
 
     def from_app(self, data: bytes, now: float) -> Handover | None:
-        pos = 0
-        while pos < len(data) and not self.out.finished:
-            pos, piece = self._app_frames.step(data, pos, self._judge_app_frame)
-            if (successor := self._to_client(piece)) and self._let_go():
-                return successor, data[pos:]
-            self._take_due_steps(now)
-        return None
+        self._note_read(now)
+        if len(self._stalled) > _MAX_STALLED_BYTES:  # The client may still overlook the few bytes too many.
+            data, self._stalled, self._for_app.refund = self._stalled + data, b"", 0
+        return self._pass_from_app(data, now)
 
     def leave(self, now: float) -> None:
-        if self._stage is _Stage.SERVING:
-            self._stage, self._stage_due_at = _Stage.MUST_WARN, self.terms.after(now, IDLE_MOMENT_PATIENCE)
+        self._told_at = min(self._told_at, now)
+        self._last_read_at = max(self._last_read_at, now)
+        self._departure.leave(now)
+        self._endings.survey(now)
 
     def end(self, now: float, begun_by: float) -> None:
-        self._ends_streams = True
+        self._endings.begin(now, begun_by)
 
     def stay(self) -> None:
-        self._ends_streams = False
-        self._ending.clear()
-        if self._stage is _Stage.MUST_WARN:
-            self._stage, self._stage_due_at = _Stage.SERVING, math.inf
+        self._told_at = math.inf
+        self._departure.stay()
+        self._endings.stay()
 
     def advance(self, now: float) -> None:
-        streams_due_at = self._find_streams(now) if self.tracker.is_grpc else math.inf
+        if now >= self._endings.survey_at:
+            self._endings.survey(now)
         self._take_due_steps(now)
-        self.wake_at = min(streams_due_at, self._stage_due_at if self._stage_due_at > now else math.inf)
+        times = (self._departure.due_at, self._endings.survey_at, self._last_call_at, self._uploads_stall_at)
+        # A step that is overdue waits for the end of a frame, and so for a read.
+        self.wake_at = math.inf if self.out.finished else min(t if t > now else math.inf for t in times)
 
     def client_ended(self) -> None:
         self.out.to_app.append(self._client_frames.release())
 
     def app_ended(self, cuts: bool) -> None:
         if not self.out.finished:
-            self.out.to_client.append(self._app_frames.release())
+            self.out.to_client += self._stalled, self._app_frames.release()
+            self._stalled = b""
         super().app_ended(cuts)
 
-    def _find_streams(self, now: float) -> float:
-        """Note which calls have outlived a reply. Returns when the next will count as a stream."""
-        self._replied_at = {
-            stream: self._replied_at.get(stream, now)
-            for stream, messages in self.tracker.streams.items()
-            if messages and messages.has_whole_message
-        }
-        if not self._ends_streams:
+    @property
+    def _last_call_at(self) -> float:
+        deadline = self.terms.deadline
+        is_due = self._told_at < deadline and self._last_call_made_for != deadline
+        return deadline - LAST_CALL if is_due and self.tracker.may_never_end else math.inf
+
+    @property
+    def _uploads_stall_at(self) -> float:
+        """A client may stop sending once it has its answer, and never end the stream."""
+        if self.tracker.streams or not self.tracker.answered_uploads or self._told_at == math.inf:
             return math.inf
-        due = {stream: replied + CALL_IS_STREAM_AFTER for stream, replied in self._replied_at.items()}
-        self._ending = {stream for stream in due if due[stream] <= now}
-        return min((time for time in due.values() if time > now), default=math.inf)
+        return max(self._last_read_at, self.out.delivered_at) + self.terms.idle_grace
+
+    def _note_read(self, now: float) -> None:
+        self._now = self._last_read_at = now
+        self._endings.note_read(now)
+
+    def _pass_from_app(self, data: bytes, now: float) -> Handover | None:
+        pos, judge = 0, self._judge_app_frame
+        while pos < len(data) and not self.out.finished:
+            if self._stalled:
+                self._stalled += data[pos:]
+                break
+            # While the app overrates the client's window, each of its DATA frames has to be measured.
+            highest = 0 if self._for_app.refund < 0 else h2.MAX_STREAM_ID
+            pos, piece = self._app_frames.step(data, pos, judge, self._endings.edited, highest)
+            if (successor := self._to_client(piece)) and self._let_go():
+                return successor, data[pos:]
+            self._take_due_steps(now)
+        return None
 
     def _take_due_steps(self, now: float) -> None:
         tracker = self.tracker
         if tracker.settings_seen and tracker.app.accepts_frame and not self.out.finished:
-            self._next_stage(now)
-            self._to_client(self._for_client.take())
-            for stream in sorted(self._ending):
-                self._to_client(self._trailers_if_between_messages(stream))
-            self.out.finished = self._stage is _Stage.MUST_CLOSE and not tracker.streams
-        if tracker.client.accepts_frame:
+            self._take_steps_toward_client(now)
+        if tracker.client.accepts_frame and not self._for_app.is_empty:
+            window = tracker.window  # A refund comes from us, and gives the client no more room.
             self._to_app(self._for_app.take())
+            tracker.window = window
 
-    def _next_stage(self, now: float) -> None:
-        tracker, overdue = self.tracker, now >= self._stage_due_at
-        if self._stage is _Stage.MUST_WARN and (overdue or not tracker.streams):
-            self._for_client.frames += [h2.goaway(tracker.goaway_last), h2.frame(h2.PING, 0, 0, PING_PAYLOAD)]
-            self._awaits_ack = True
-            self._stage, self._stage_due_at = (
-                _Stage.MUST_NAME_LAST_STREAM,
-                self.terms.after(now, ACK_PATIENCE),
-            )
-        elif self._stage is _Stage.MUST_NAME_LAST_STREAM and (overdue or not self._awaits_ack):
-            if tracker.client.header:
-                return  # the app has part of a header that may open a stream
-            self._last_stream = tracker.highest_stream
-            self._for_client.frames.append(h2.goaway(min(self._last_stream, tracker.goaway_last)))
-            self._stage, self._stage_due_at = _Stage.MUST_CLOSE, math.inf
-
-    def _trailers_if_between_messages(self, stream: int) -> bytes:
-        messages = self.tracker.streams.get(stream)
-        if not messages or not messages.at_boundary:
-            return b""
-        self._ending.discard(stream)
-        self._ended.add(stream)
-        self._for_app.frames.append(h2.reset(stream, h2.CANCEL))
-        # The reset closes the client's half too. Until then, the app's own trailers would be a fatal error.
-        return h2.trailers(stream, _UNAVAILABLE) + h2.reset(stream, h2.NO_ERROR)
+    def _take_steps_toward_client(self, now: float) -> None:
+        tracker, departure, endings = self.tracker, self._departure, self._endings
+        is_last_call = now >= self._last_call_at
+        gives_up_uploads = now >= self._uploads_stall_at
+        # After a dropped header block, the app could misread any new request.
+        must_refuse = self._dropped_header_block and departure.stage is not Stage.REFUSING
+        if must_refuse or gives_up_uploads or (is_last_call and tracker.is_grpc):
+            departure.close_now()
+        departure.advance(now)
+        self._to_client(self._for_client.take())
+        endings.end_those_at_a_boundary()
+        if is_last_call:
+            self._last_call_made_for = self.terms.deadline
+            endings.end_all_calls()
+        if endings.ended and not tracker.requests_in_flight and departure.stage is Stage.WAITING:
+            # The client will open its stream again at once, and must not do so on this connection.
+            departure.close_now()
+            self._to_client(self._for_client.take())
+        if departure.stage is Stage.CLOSING and (gives_up_uploads or not tracker.requests_in_flight):
+            self.out.forced |= gives_up_uploads
+            self.out.finished = True
 
     def _judge_client_frame(self, header: Header) -> Fate | Rewrite:
         kind, flags, stream, length = header
-        if kind == h2.PING and flags & h2.ACK and length == len(PING_PAYLOAD) and self._awaits_ack:
+        departure = self._departure
+        if kind == h2.PING and flags & h2.ACK and length == len(PING_PAYLOAD) and departure.pings_out:
             return self._swallow_own_ack
+        if kind == h2.SETTINGS and flags & h2.ACK and departure.settings_out:
+            departure.settings_out -= 1
+            return Fate.DROP
         if kind == h2.CONTINUATION and self.tracker.client.in_header_block:
             return Fate.PASS
-        if (stream > self._last_stream and stream % 2) or stream in self._ended:
+        if (is_refused := stream > departure.last_stream and stream % 2) or stream in self._endings.ended:
             self._for_client.refund += length if kind == h2.DATA else 0
             self._dropped_header_block |= kind == h2.HEADERS
+            if is_refused and kind == h2.HEADERS and stream > self._highest_refused:
+                self._highest_refused = stream
+                departure.note_refusal(self._now)
             return Fate.DROP
         if kind == h2.HEADERS and self._dropped_header_block:
             if flags & h2.END_HEADERS and length <= MAX_HEAD_BYTES:
                 return self._check_trailers
             self._reset(stream)
             return Fate.DROP
+        if kind == h2.WINDOW_UPDATE and length == 4:
+            return self._take_back_our_share
         return Fate.PASS
 
     def _judge_app_frame(self, header: Header) -> Fate | Rewrite:
-        kind, _, stream, length = header
-        if kind == h2.GOAWAY and length >= 4:
+        kind, flags, stream, length = header
+        if kind == h2.GOAWAY and 4 <= length <= MAX_HEAD_BYTES:
             return self._never_raise_last_stream
         # Header blocks always pass: the client needs every one to keep its HPACK table right.
-        if stream in self._ended and kind in (h2.DATA, h2.RST_STREAM, h2.WINDOW_UPDATE):
+        if stream in self._endings.ended and kind in (h2.DATA, h2.RST_STREAM, h2.WINDOW_UPDATE):
             self._for_app.refund += length if kind == h2.DATA else 0
             return Fate.DROP
-        if kind == h2.DATA and stream in self._ending and not header.flags & h2.END_STREAM:
-            return self._cut_after_message
+        if kind == h2.DATA:
+            is_due = stream in self._endings.edited and not flags & h2.END_STREAM
+            if is_due or (self._for_app.refund < 0 and length > self.tracker.window):
+                return self._edit_data
         return Fate.PASS
+
+    def _edit_data(self, header: Header, frame: bytes) -> bytes:
+        """The client's window may have been used by our endings. What does not fit waits for more."""
+        room, stream = self.tracker.window, header.stream
+        if self._for_app.refund < 0 and header.length > room and stream not in self._endings.ended:
+            content = h2.content_of(header.kind, header.flags, frame[h2.HEADER_BYTES :])
+            self._for_app.refund += header.length - len(content)
+            flags, room = header.flags & h2.END_STREAM, max(0, room)
+            if len(content) > room:
+                self._stalled = h2.frame(h2.DATA, flags, stream, content[room:])
+                flags, content = 0, content[:room]
+            header, frame = (
+                Header(h2.DATA, flags, stream, len(content)),
+                h2.frame(h2.DATA, flags, stream, content),
+            )
+        if header.flags & h2.END_STREAM and stream not in self._endings.ended:
+            return frame
+        return self._endings.cut_at_boundary(header, frame)
+
+    def _take_back_our_share(self, header: Header, frame: bytes) -> bytes:
+        """The app is not told of the window that makes up for our own DATA."""
+        self._endings.note_room(header.stream)
+        if header.stream or self._for_app.refund >= 0:
+            return frame
+        increment = int.from_bytes(frame[h2.HEADER_BYTES :]) & h2.MAX_STREAM_ID
+        ours = min(increment, -self._for_app.refund)
+        self._for_app.refund += ours
+        self.tracker.window += ours
+        return h2.window_update(increment - ours) if increment > ours else b""
 
     def _swallow_own_ack(self, header: Header, frame: bytes) -> bytes:
         if frame[h2.HEADER_BYTES :] != PING_PAYLOAD:
             return frame
-        self._awaits_ack = False
+        self._departure.note_ack(self._now)
         return b""
 
     def _check_trailers(self, header: Header, frame: bytes) -> bytes:
@@ -196,40 +240,38 @@ class Http2Goodbye(Goodbye[Http2]):
         return b""
 
     def _reset(self, stream: int) -> None:
-        if stream in self.tracker.streams:
-            self._ended.add(stream)
+        if stream in self.tracker.streams or stream in self.tracker.answered_uploads:
+            self._endings.note_reset(stream)
             self.out.forced = True
             for outbox in (self._for_client, self._for_app):
                 outbox.frames.append(h2.reset(stream, h2.INTERNAL_ERROR))
 
     def _never_raise_last_stream(self, header: Header, frame: bytes) -> bytes:
-        told = min(self.tracker.goaway_last, self._last_stream)
+        told = min(self.tracker.goaway_last, self._departure.last_stream)
         start, end = h2.HEADER_BYTES, h2.HEADER_BYTES + 4
-        if self._stage is _Stage.SERVING or int.from_bytes(frame[start:end]) & h2.MAX_STREAM_ID <= told:
+        if (
+            self._departure.stage is Stage.SERVING
+            or int.from_bytes(frame[start:end]) & h2.MAX_STREAM_ID <= told
+        ):
             return frame
         return frame[:start] + told.to_bytes(4) + frame[end:]
 
-    def _cut_after_message(self, header: Header, frame: bytes) -> bytes:
-        content = h2.content_of(header.kind, header.flags, frame[h2.HEADER_BYTES :])
-        messages = self.tracker.streams.get(header.stream)
-        kept = content[: messages.bytes_to_boundary(content)] if messages else content
-        if kept == content or not (messages and messages.has_whole_message):
-            return frame
-        self._for_app.refund += header.length - len(kept)
-        return h2.frame(h2.DATA, 0, header.stream, kept) if kept else b""
-
     def _let_go(self) -> bool:
         """Stop editing, unless frames are being dropped: those must never start to pass."""
-        if self._ended or self._stage is _Stage.MUST_CLOSE:
+        if self._endings.ended or self._departure.last_stream < h2.MAX_STREAM_ID:
             return False
         self.out.to_app.append(self._client_frames.release())
         self.out.to_client.append(self._app_frames.release())
         return True
 
     def _to_client(self, data: bytes) -> Tracker | None:
+        if not data:
+            return None
         self.out.to_client.append(data)
-        return self.tracker.from_app(data) if data else None
+        return self.tracker.from_app(data)
 
     def _to_app(self, data: bytes) -> Tracker | None:
+        if not data:
+            return None
         self.out.to_app.append(data)
-        return self.tracker.from_client(data) if data else None
+        return self.tracker.from_client(data)

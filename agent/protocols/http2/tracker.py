@@ -1,14 +1,24 @@
-"""Tracks HTTP/2 by frame headers: which streams are open, and where a frame may be put in."""
+"""Tracks HTTP/2 by frame headers: which streams are open, and where a frame may be put in.
 
-import re
-from collections.abc import Callable
+The two loops see every frame in production. Each handles an ordinary request's frames in line, and leaves
+all else to a method.
+"""
 
+import math
+from functools import partial
+
+from agent.protocols.http2.client import MAX_SETTINGS_BYTES, Client
+from agent.protocols.http2.direction import Direction
+from agent.protocols.http2.fields import method_and_path
 from agent.protocols.http2.frames import (
+    ACK,
     CONTINUATION,
     DATA,
+    DEFAULT_WINDOW,
     END_HEADERS,
     END_STREAM,
     GOAWAY,
+    HAS_PRIORITY,
     HEADER_BYTES,
     HEADERS,
     MAX_STREAM_ID,
@@ -17,113 +27,126 @@ from agent.protocols.http2.frames import (
     PUSH_PROMISE,
     RST_STREAM,
     SETTINGS,
+    WINDOW_UPDATE,
     content_of,
     decode_alone,
     unpack_header,
 )
+from agent.protocols.http2.responses import SHORTEST_SPELLING, ResponseReader, find_stream_type, is_grpc_type
 from agent.protocols.streams.grpc import GrpcMessages
-from agent.protocols.tracker import MAX_HEAD_BYTES, MAX_STREAMS, Context, Opaque, Tracker
+from agent.protocols.streams.stream import Stream
+from agent.protocols.tracker import MAX_HEAD_BYTES, MAX_STREAMS, Context, Opaque, Request, Tracker
 
-_HEADER_BLOCK = (HEADERS, CONTINUATION)
-_match_grpc_type = re.compile(rb"application/grpc(?:$|[+;])").match
+_WHOLE_AND_LAST = END_HEADERS | END_STREAM
+_KEPT_BYTES = 256  # of a request's header block, which begins with its method and path
 
-# Shown each piece of one frame's payload, and how much of the payload is still to come.
-PayloadSink = Callable[[bytes, int, int, int], None]
-
-
-class Direction:
-    """How far one side's bytes have come within a frame."""
-
-    __slots__ = ("header", "in_header_block", "remaining", "sink")
-
-    def __init__(self, skip: int = 0) -> None:
-        self.header = b""
-        self.remaining = skip
-        self.sink: PayloadSink | None = None
-        self.in_header_block = False
-
-    @property
-    def accepts_frame(self) -> bool:
-        return not (self.header or self.remaining or self.in_header_block)
-
-    def resume(self, data: bytes) -> tuple[bytes, int]:
-        """Finish what the last read left open. Returns the bytes to go on in, and the position."""
-        if self.header:
-            data, self.header = self.header + data, b""
-            return data, 0
-        if self.sink:
-            self.show(self.sink, data, 0, self.remaining)
-        return data, self.remaining
-
-    def show(self, sink: PayloadSink, data: bytes, start: int, end: int) -> None:
-        to_come = max(0, end - len(data))
-        self.sink = sink if to_come else None
-        sink(data, start, end - to_come, to_come)
+# When a request began. One with no body also keeps its HEADERS frame's flags and first bytes, unread.
+Opening = float | tuple[float, int, bytes]
 
 
 class Http2(Tracker):
     __slots__ = (
+        "_block",
         "_context",
         "_first_block",
+        "_reader",
+        "_reads_heads",
+        "answered_uploads",
         "app",
         "client",
+        "credit",
         "goaway_last",
         "highest_stream",
         "is_grpc",
+        "is_mixed",
+        "peer",
+        "polls",
+        "replies",
         "settings_seen",
         "streams",
+        "uploads",
+        "window",
     )
     protocol = "http2"
 
     def __init__(self, context: Context) -> None:
         self.client = Direction(skip=len(PREFACE))
         self.app = Direction()
-        self.streams: dict[int, GrpcMessages | None] = {}  # those whose response has not ended
+        self.peer = Client()
+        self.streams: dict[int, Opening] = {}  # those whose response has not ended, the oldest first
+        self.replies: dict[int, Stream] = {}  # those of them whose content is followed
+        self.polls: dict[int, None] = {}  # those of them that are declared long polls, and unanswered
+        self.uploads: dict[int, None] = {}  # those of them whose request has not ended either
+        self.answered_uploads: dict[int, None] = {}  # streams on which only the request goes on
         self.highest_stream = 0
         self.goaway_last = MAX_STREAM_ID  # the lowest id that a GOAWAY has told the client
         self.settings_seen = False
+        # A gRPC call is over with its status, and ending one takes no DATA. So on a connection whose first
+        # request was gRPC, neither uploads nor flow control are followed.
         self.is_grpc = False
-        self._first_block: bytes | None = b""  # None once it has been judged
+        self.is_mixed = False  # whether a response has ended with DATA, as no gRPC call does
+        self.window = DEFAULT_WINDOW  # how much DATA the client will still take on the connection
+        self.credit: dict[int, int] = {}  # the same for a stream, less the initial window
         self._context = context
+        self._first_block: bytes | None = b""  # None once it has been judged
+        self._block: bytes | None = None  # the part of the app's header block that has passed
+        self._reader: ResponseReader | None = None
+        self._reads_heads = False  # whether every header block of the app's needs a closer look
 
     @classmethod
     def upgraded(cls, context: Context, unsent_body: int) -> "Http2":
         """After `Upgrade: h2c`, where the request that asked goes on as stream 1."""
         tracker = cls(context)
         tracker.client.remaining += unsent_body
-        tracker.streams[1] = tracker._first_block = None
+        tracker.streams[1] = context.moment.now
         tracker.highest_stream = 1
         return tracker
 
     def from_client(self, data: bytes) -> Tracker | None:
-        side, streams, pos = self.client, self.streams, 0
+        side, pos = self.client, 0
         if side.remaining or side.header:
             data, pos = side.resume(data)
-        size = len(data)
-        while pos + HEADER_BYTES <= size:
-            word, flags, stream = unpack_header(data, pos)
-            start = pos + HEADER_BYTES
-            pos = start + (word >> 8)
-            kind = word & 0xFF
-            if kind in _HEADER_BLOCK:
-                side.in_header_block = not flags & END_HEADERS
-                stream &= MAX_STREAM_ID
-                if stream > self.highest_stream:
-                    self.highest_stream = stream
-                    self._context.requests["http2"] += 1
-                    if stream <= self.goaway_last:
-                        streams[stream] = None
+        size, requests = len(data), 0
+        while (start := pos + HEADER_BYTES) <= size:
+            high, length, kind, flags, stream = unpack_header(data, pos)
+            if high or stream < 0:
+                length, stream = length + (high << 16), stream & MAX_STREAM_ID
+            pos = start + length
+            if kind == DATA:
+                if not self.is_grpc and flags & END_STREAM and self.uploads.pop(stream, True):
+                    self.answered_uploads.pop(stream, None)
+            elif kind == HEADERS and stream > self.highest_stream:
+                self.highest_stream = stream
+                requests += 1
+                if flags != END_HEADERS and flags != _WHOLE_AND_LAST:
+                    side.in_header_block = not flags & END_HEADERS
                 if self._first_block is not None:
                     self._read_first_block(kind, flags, data, start, pos)
-            elif kind == RST_STREAM:
-                streams.pop(stream & MAX_STREAM_ID, None)
-        if pos < size:
-            side.header, pos = data[pos:], size
-        side.remaining = pos - size
-        return Opaque("streams") if len(streams) > MAX_STREAMS else None
+                if stream > self.goaway_last:
+                    continue
+                context = self._context
+                if flags == END_HEADERS or not flags & END_STREAM:
+                    self.streams[stream] = context.moment.now
+                    if not self.is_grpc:
+                        self.uploads[stream] = None
+                elif pos <= size and length <= _KEPT_BYTES and not context.long_poll_paths:
+                    self.streams[stream] = context.moment.now, flags, data[start:pos]
+                else:
+                    self._open_without_body(flags, stream, data, start, pos)
+            elif kind != WINDOW_UPDATE:
+                self._other_client_frame(kind, flags, stream, data, start, pos)
+            elif not self.is_grpc:
+                side.collect(partial(self._grant, stream), data, start, start + min(length, 4))
+        if pos != size:
+            side.stop(data, pos)
+        if requests:
+            self._context.requests["http2"] += requests
+            if len(self.streams) + len(self.answered_uploads) > MAX_STREAMS:
+                return Opaque("streams")
+        return None
 
     def from_app(self, data: bytes) -> Tracker | None:
-        side, streams, pos = self.app, self.streams, 0
+        side, replies, pos = self.app, self.replies, 0
         if side.remaining or side.header:
             data, pos = side.resume(data)
         size = len(data)
@@ -131,47 +154,151 @@ class Http2(Tracker):
             if data[3] != SETTINGS:
                 return Opaque("unparsable")
             self.settings_seen = True
-        while pos + HEADER_BYTES <= size:
-            word, flags, stream = unpack_header(data, pos)
-            start = pos + HEADER_BYTES
-            pos = start + (word >> 8)
-            kind = word & 0xFF
-            if kind <= HEADERS:
-                if kind:
-                    side.in_header_block = not flags & END_HEADERS
-                if flags & END_STREAM:
-                    streams.pop(stream & MAX_STREAM_ID, None)
-                elif kind == DATA and self.is_grpc and (stream := stream & MAX_STREAM_ID) in streams:
-                    if (messages := streams[stream]) is None:
-                        messages = streams[stream] = GrpcMessages()
-                    if pos <= size and not flags:
-                        messages.feed(data, start, pos)
-                    else:
-                        side.show(_without_padding(flags, messages), data, start, pos)
-            elif kind == RST_STREAM:
-                streams.pop(stream & MAX_STREAM_ID, None)
-            elif kind == GOAWAY:
-                side.show(_first_bytes(4, self._on_goaway), data, start, pos)
-            elif kind in (CONTINUATION, PUSH_PROMISE):
-                side.in_header_block = not flags & END_HEADERS
-                if kind == PUSH_PROMISE:
-                    side.show(_first_bytes(5 if flags & PADDED else 4, self._on_promise), data, start, pos)
-        if pos < size:
-            side.header, pos = data[pos:], size
-        side.remaining = pos - size
-        return Opaque("streams") if len(streams) > MAX_STREAMS else None
+        while (start := pos + HEADER_BYTES) <= size:
+            high, length, kind, flags, stream = unpack_header(data, pos)
+            if high or stream < 0:
+                length, stream = length + (high << 16), stream & MAX_STREAM_ID
+            pos = start + length
+            if kind == DATA:
+                if not self.is_grpc:
+                    self.window -= length
+                if not flags or not flags & END_STREAM:
+                    if stream in replies:
+                        if not self.is_grpc:
+                            self.credit[stream] -= length
+                        if pos <= size and not flags:
+                            replies[stream].feed(data, start, pos)
+                        else:
+                            side.feed(replies[stream], flags, data, start, pos)
+                    continue
+                self.is_mixed = True
+            elif kind == HEADERS:
+                if (
+                    (flags != END_HEADERS and flags != _WHOLE_AND_LAST)
+                    or self._reads_heads
+                    or pos > size
+                    or (
+                        length > SHORTEST_SPELLING and not self.is_grpc and find_stream_type(data, start, pos)
+                    )
+                ):
+                    self._read_head(kind, flags, stream, data, start, pos)
+                if flags == END_HEADERS or not flags & END_STREAM:
+                    if self.is_grpc and stream not in replies and stream in self.streams:
+                        replies[stream] = GrpcMessages()
+                    continue
+            else:
+                self._other_app_frame(kind, flags, stream, data, start, pos)
+                if kind == PUSH_PROMISE and len(self.streams) > MAX_STREAMS:
+                    return Opaque("streams")
+                continue
+            # The response has ended.
+            self.streams.pop(stream, None)
+            if replies:
+                replies.pop(stream, None)
+            if self.uploads and stream in self.uploads:
+                self.answered_uploads[stream] = self.uploads.pop(stream)
+        if pos != size:
+            side.stop(data, pos)
+        return None
+
+    def skippable(self, from_client: bool) -> int:
+        side = self.client if from_client else self.app
+        return 0 if side.sink else side.remaining
+
+    def skip(self, from_client: bool, count: int) -> None:
+        (self.client if from_client else self.app).remaining -= count
 
     @property
     def may_never_end(self) -> bool:
-        return self.is_grpc
+        return self.is_grpc or bool(self.replies or self.polls)
+
+    @property
+    def carries_traffic(self) -> bool:
+        """Only the first request is read, so a second one counts whoever sent it."""
+        return not self.peer.is_checker or self.highest_stream > 1
 
     @property
     def requests_in_flight(self) -> int:
-        return len(self.streams)
+        return len(self.streams) + len(self.answered_uploads)
 
     @property
     def unfinished(self) -> bool:
         return bool(self.streams) or not self.app.accepts_frame
+
+    @property
+    def oldest_request(self) -> Request | None:
+        for stream in self.streams:
+            method, path = (text and text.decode("latin-1") for text in self._method_and_path(stream))
+            return Request(method or None, path.partition("?")[0] if path else None, self.began_at(stream))
+        return None
+
+    @property
+    def oldest_stream_began_at(self) -> float:
+        streams = [stream for stream, reply in self.replies.items() if reply.may_end]
+        streams += [stream for stream in self.polls if stream in self.streams]
+        return min(map(self.began_at, streams), default=math.inf)
+
+    def began_at(self, stream: int) -> float:
+        opening = self.streams[stream]
+        return opening[0] if isinstance(opening, tuple) else opening
+
+    def room_for(self, stream: int) -> int:
+        """How many bytes of DATA flow control allows on a followed stream."""
+        return min(self.window, self.peer.initial_window + self.credit[stream])
+
+    def _method_and_path(self, stream: int) -> tuple[bytes | None, bytes | None]:
+        opening = self.streams.get(stream)
+        if not isinstance(opening, tuple):
+            return None, None
+        _, flags, payload = opening
+        return method_and_path(payload[bool(flags & PADDED) + 5 * bool(flags & HAS_PRIORITY) :])
+
+    def _other_client_frame(
+        self, kind: int, flags: int, stream: int, data: bytes, start: int, end: int
+    ) -> None:
+        if kind in (HEADERS, CONTINUATION):
+            self.client.in_header_block = not flags & END_HEADERS
+            if kind == HEADERS and flags & END_STREAM:
+                self.uploads.pop(stream, None)
+                self.answered_uploads.pop(stream, None)
+            if self._first_block is not None:
+                self._read_first_block(kind, flags, data, start, end)
+        elif kind == RST_STREAM:
+            self._forget(stream)
+        elif kind == SETTINGS and not flags & ACK:
+            self.client.collect(self.peer.sent_settings, data, start, min(end, start + MAX_SETTINGS_BYTES))
+
+    def _other_app_frame(self, kind: int, flags: int, stream: int, data: bytes, start: int, end: int) -> None:
+        if kind == RST_STREAM:
+            self._forget(stream)
+        elif kind == GOAWAY and end - start >= 4:
+            self.app.collect(self._on_goaway, data, start, start + 4)
+        elif kind == CONTINUATION:
+            self._read_head(kind, flags, stream, data, start, end)
+        elif kind == PUSH_PROMISE:  # Its block changes the HPACK table unread, so the reader must start anew.
+            self.app.in_header_block = not flags & END_HEADERS
+            self._reader = self._block = None
+            self.peer.owed_table_sizes = ()
+            if (id_end := start + (5 if flags & PADDED else 4)) <= end:
+                self.app.collect(self._on_promise, data, start, id_end)
+        elif kind == SETTINGS and flags & ACK:
+            self.peer.had_settings_acknowledged()
+            self._reads_heads |= bool(self.peer.owed_table_sizes)
+
+    def _open_without_body(self, flags: int, stream: int, data: bytes, start: int, end: int) -> None:
+        began_at = self.streams[stream] = self._context.moment.now
+
+        def keep(payload: bytes) -> None:
+            if stream not in self.streams:
+                return
+            self.streams[stream] = began_at, flags, payload
+            if self._context.long_poll_paths:
+                method, path = self._method_and_path(stream)
+                if method == b"GET" and path and path.startswith(self._context.long_poll_paths):
+                    self.polls[stream] = None
+                    self._reads_heads = True
+
+        self.client.collect(keep, data, start, min(end, start + _KEPT_BYTES))
 
     def _read_first_block(self, kind: int, flags: int, data: bytes, start: int, end: int) -> None:
         """Only a connection's first header block decodes without the HPACK state that we do not keep."""
@@ -181,43 +308,71 @@ class Http2(Tracker):
             self._first_block = None if flags & END_HEADERS else block
             if flags & END_HEADERS:
                 fields = decode_alone(block) or {}
-                self.is_grpc = _match_grpc_type(fields.get(b"content-type", b"")) is not None
+                self.is_grpc = is_grpc_type(fields.get(b"content-type", b"")) is not None
+                self.peer.sent_first_request(fields.get(b"user-agent", b""), self.is_grpc)
+                if self.is_grpc:
+                    self.uploads.clear()
+                    self.answered_uploads.clear()
 
         if len(self._first_block or b"") + end - start > MAX_HEAD_BYTES:
             self._first_block = None
         else:
-            self.client.show(_first_bytes(end - start, on_payload), data, start, end)
+            self.client.collect(on_payload, data, start, end)
+
+    def _read_head(self, kind: int, flags: int, stream: int, data: bytes, start: int, end: int) -> None:
+        def on_payload(payload: bytes) -> None:
+            self._block = (self._block or b"") + content_of(kind, flags, payload)
+            if flags & END_HEADERS:
+                block, self._block = self._block, None
+                self._on_head(stream, block)
+
+        self.app.in_header_block = not flags & END_HEADERS
+        self.peer.owed_table_sizes = ()
+        self.polls.pop(stream, None)
+        if kind == HEADERS:
+            self._block = b""
+        if self.is_grpc or self._block is None or len(self._block) + end - start > MAX_HEAD_BYTES:
+            self._reader = self._block = None
+            self._reads_heads = bool(self.polls)
+        else:
+            self.app.collect(on_payload, data, start, end)
+
+    def _on_head(self, stream: int, block: bytes) -> None:
+        if self._reader or find_stream_type(block):
+            reader = self._reader or ResponseReader()
+            content = reader.read(block, partial(self._assumed_method, stream))
+            if content and stream in self.streams:
+                self.replies[stream] = content
+                self._add_credit(stream, 0)
+            self._reader = reader if reader.is_needed else None
+        self._reads_heads = bool(self._reader or self.polls)
+
+    def _assumed_method(self, stream: int) -> bytes | None:
+        """A request with a body is taken for a POST: if it is answered as a call, it was one."""
+        return self._method_and_path(stream)[0] if isinstance(self.streams.get(stream), tuple) else b"POST"
+
+    def _grant(self, stream: int, payload: bytes) -> None:
+        increment = int.from_bytes(payload) & MAX_STREAM_ID
+        if not stream:
+            self.window += increment
+        elif stream in self.streams:
+            self._add_credit(stream, increment)
+
+    def _add_credit(self, stream: int, increment: int) -> None:
+        # Entries of closed streams are swept here, which spares the end of every response a step.
+        if len(self.credit) > 2 * len(self.streams) + 64:
+            self.credit = {known: n for known, n in self.credit.items() if known in self.streams}
+        self.credit[stream] = self.credit.get(stream, 0) + increment
+
+    def _forget(self, stream: int) -> None:
+        for group in (self.streams, self.replies, self.polls, self.uploads, self.answered_uploads):
+            group.pop(stream, None)
 
     def _on_goaway(self, payload: bytes) -> None:
         self.goaway_last = min(self.goaway_last, int.from_bytes(payload) & MAX_STREAM_ID)
-        for stream in [s for s in self.streams if s > self.goaway_last and s % 2]:
-            del self.streams[stream]
+        if self.goaway_last < self.highest_stream:
+            for stream in [s for s in self.streams if s > self.goaway_last and s % 2]:
+                self._forget(stream)
 
     def _on_promise(self, payload: bytes) -> None:
-        self.streams[int.from_bytes(payload[-4:]) & MAX_STREAM_ID] = None
-
-
-def _first_bytes(count: int, receiver: Callable[[bytes], None]) -> PayloadSink:
-    gathered: bytearray | None = bytearray()
-
-    def sink(data: bytes, start: int, end: int, to_come: int) -> None:
-        nonlocal gathered
-        if gathered is not None:
-            gathered += data[start : min(end, start + count - len(gathered))]
-            if len(gathered) == count:
-                receiver(bytes(gathered))
-                gathered = None
-
-    return sink
-
-
-def _without_padding(flags: int, messages: GrpcMessages) -> PayloadSink:
-    padding = None if flags & PADDED else 0
-
-    def sink(data: bytes, start: int, end: int, to_come: int) -> None:
-        nonlocal padding
-        if padding is None and start < end:
-            padding, start = data[start], start + 1
-        messages.feed(data, start, max(start, end - max(0, (padding or 0) - to_come)))
-
-    return sink
+        self.streams[int.from_bytes(payload[-4:]) & MAX_STREAM_ID] = self._context.moment.now

@@ -2,14 +2,17 @@
 
 import struct
 
+from agent.protocols.streams.stream import Stream
+
 _GRPC_PREFIX_BYTES = 5
 _unpack_grpc_prefix = struct.Struct(">BI").unpack_from
 
 
-class GrpcMessages:
-    """Follows the length-prefixed messages of one gRPC reply."""
+class GrpcMessages(Stream):
+    """Follows the length-prefixed messages of one gRPC reply. Its status goes in trailers, not content."""
 
     __slots__ = ("_prefix", "_remaining", "_valid", "_whole")
+    is_call = True
 
     def __init__(self) -> None:
         self._prefix = b""
@@ -20,6 +23,10 @@ class GrpcMessages:
     @property
     def has_whole_message(self) -> bool:
         return self._whole and self._valid
+
+    @property
+    def may_end(self) -> bool:
+        return self.has_whole_message
 
     @property
     def at_boundary(self) -> bool:
@@ -38,21 +45,22 @@ class GrpcMessages:
             data, self._prefix = self._prefix + data[pos:end], b""
             pos, end = 0, len(data)
         last = end - _GRPC_PREFIX_BYTES
-        if not self._whole and pos <= last:
-            self._whole = pos + _unpack_grpc_prefix(data, pos)[1] <= last
+        first = pos
         while pos <= last:
             compressed, length = _unpack_grpc_prefix(data, pos)
             if compressed > 1:  # this is not gRPC after all
                 self._valid = False
                 return
             pos += length + _GRPC_PREFIX_BYTES
+        if not self._whole and first <= last:
+            self._whole = pos <= end or first + _unpack_grpc_prefix(data, first)[1] <= last
         if pos < end:
             self._prefix, pos = data[pos:end], end
         self._remaining = pos - end
 
-    def bytes_to_boundary(self, upcoming: bytes) -> int:
-        """How much of `upcoming` belongs to the message in progress."""
-        if not self._prefix:
-            return min(self._remaining, len(upcoming))
-        missing = _GRPC_PREFIX_BYTES - len(self._prefix)
-        return min(missing + int.from_bytes((self._prefix + upcoming[:missing])[1:]), len(upcoming))
+    def feed_to_boundary(self, data: bytes, pos: int, end: int) -> int:
+        while pos < end and not self.at_boundary:
+            stop = min(end, pos + (self.missing or end))
+            self.feed(data, pos, stop)
+            pos = stop
+        return pos

@@ -1,0 +1,79 @@
+"""What a client has said about itself: its settings, and from those and its first request, its manner."""
+
+from enum import Enum, auto
+
+from agent.protocols.checkers import CHECKER_AGENTS
+from agent.protocols.http2 import frames as h2
+
+MAX_SETTINGS_BYTES = 32 * h2.SETTING.size
+_MAX_UNACKNOWLEDGED = 16
+
+
+class Manner(Enum):
+    """How a client takes a GOAWAY. docs/http2.md has the measurements."""
+
+    TOLERANT = auto()  # It lets open streams finish, and takes new ones elsewhere.
+    NEEDS_PAUSE = auto()  # It may fail whatever is open, or about to be. An unknown client is taken for this.
+    NEEDS_NO_STREAM = auto()  # It fails whatever is open, but takes a GOAWAY along with the last response.
+    REPEATS_REFUSED = auto()  # It fails whatever is open, but repeats the streams that were not served.
+
+
+_TOLERANT_AGENTS = (b"Go-http-client/", b"connect-es/", b"connect-go/", b"curl/")
+# httpx is known by its settings, because a proxy passes on the user agent of whoever called it.
+_HTTPX_SETTINGS = {
+    h2.HEADER_TABLE_SIZE: 4096,
+    h2.ENABLE_PUSH: 0,
+    h2.MAX_CONCURRENT_STREAMS: 100,
+    h2.INITIAL_WINDOW_SIZE: 65_535,
+    h2.MAX_FRAME_SIZE: 16_384,
+    h2.MAX_HEADER_LIST_SIZE: 65_536,
+}
+
+
+class Client:
+    __slots__ = (
+        "_unacknowledged",
+        "initial_window",
+        "is_checker",
+        "manner",
+        "owed_table_sizes",
+        "table_size",
+    )
+
+    def __init__(self) -> None:
+        self.manner = Manner.NEEDS_PAUSE
+        self.is_checker = False
+        self.initial_window = h2.DEFAULT_WINDOW
+        self.table_size = h2.DEFAULT_TABLE_SIZE
+        self.owed_table_sizes: tuple[int, ...] = ()  # what the next header block to it must begin with
+        self._unacknowledged: tuple[bytes, ...] = ()
+
+    def sent_settings(self, payload: bytes) -> None:
+        if len(self._unacknowledged) == _MAX_UNACKNOWLEDGED:
+            self.had_settings_acknowledged()
+        payload = payload[: len(payload) - len(payload) % h2.SETTING.size]
+        self._unacknowledged += (payload,)
+        if dict(h2.SETTING.iter_unpack(payload)) == _HTTPX_SETTINGS:
+            self.manner = Manner.REPEATS_REFUSED
+
+    def had_settings_acknowledged(self) -> None:
+        """A client holds the app to its settings from the acknowledgement on."""
+        for name, value in h2.SETTING.iter_unpack(b"".join(self._unacknowledged[:1])):
+            if name == h2.INITIAL_WINDOW_SIZE:
+                self.initial_window = value
+            elif name == h2.HEADER_TABLE_SIZE:
+                if (
+                    self.owed_table_sizes or value < self.table_size
+                ):  # RFC 7541, 4.2: the lowest, then the last
+                    self.owed_table_sizes = tuple(sorted({min((value, *self.owed_table_sizes)), value}))
+                self.table_size = value
+        self._unacknowledged = self._unacknowledged[1:]
+
+    def sent_first_request(self, user_agent: bytes, is_grpc: bool) -> None:
+        self.is_checker = user_agent.startswith(CHECKER_AGENTS)
+        if self.manner is Manner.REPEATS_REFUSED or b"grpclib" in user_agent:
+            return
+        if is_grpc or user_agent.startswith(_TOLERANT_AGENTS):
+            self.manner = Manner.TOLERANT
+        elif user_agent.startswith(b"Java-http-client/"):
+            self.manner = Manner.NEEDS_NO_STREAM

@@ -1,0 +1,193 @@
+"""Tells a client to leave: which GOAWAY frames it gets, and when. docs/http2.md gives the reasons.
+
+SERVING → WAITING ─────────────→ WARNED → CLOSING
+             ⇅                     ↑
+          PROBING ─────────────────┘      (or straight to CLOSING, if the PING goes unanswered)
+          WAITING → REFUSING → CLOSING    (for a client that repeats what was refused)
+"""
+
+import math
+from enum import Enum, auto
+
+from agent.protocols.goodbye import LULL, Output, Terms
+from agent.protocols.http2 import frames as h2
+from agent.protocols.http2.client import Manner
+from agent.protocols.http2.tracker import Http2
+
+PING_PAYLOAD = b"draining"
+PAUSE = 0.025  # longer than a client takes between a response and a request that follows at once
+PROBE_PATIENCE = 0.2
+ACK_PATIENCE = 1.0
+REFUSAL_PATIENCE = 4.0  # httpx gives up on a request after 5 s
+# A connection that opens this many streams without a pause, over this long, would not pause for a plain
+# shutdown either. So waiting any longer would save it nothing.
+BUSY_STREAMS, BUSY_TIME = 8, 1.0
+
+_PING = h2.frame(h2.PING, 0, 0, PING_PAYLOAD)
+_MANY_STREAMS = h2.frame(h2.SETTINGS, 0, 0, h2.SETTING.pack(h2.MAX_CONCURRENT_STREAMS, 100))
+
+
+class Stage(Enum):
+    SERVING = auto()
+    WAITING = auto()  # for a moment that this client survives
+    PROBING = auto()  # No stream is open. A PING's ack will show that the client has read all, and is idle.
+    REFUSING = auto()  # New streams are kept from the app, so that the open ones run out.
+    WARNED = auto()  # A first GOAWAY is out. Its PING's ack will show that no new stream is on its way.
+    CLOSING = auto()  # The last stream has been named.
+
+
+class Departure:
+    def __init__(self, tracker: Http2, terms: Terms, out: Output, frames: list[bytes]) -> None:
+        self._tracker, self._terms, self._out = tracker, terms, out
+        self._frames = frames  # for the client
+        self.stage = Stage.SERVING
+        self.due_at = math.inf
+        self.last_stream = h2.MAX_STREAM_ID  # none above it reaches the app
+        self.pings_out = self.settings_out = 0
+        self._since = self._acked_at = -math.inf  # when the stage began, and when the last ack came
+        self._late_at = self._busy_at = math.inf
+        self._first_new_stream = 0
+        self._old_streams: list[int] = []
+        self._pause: tuple[int, float] | None = None  # the highest stream, and since when none is open
+        self._refused = self._nudges = 0
+        self._first_refused_at = math.inf
+
+    def leave(self, now: float) -> None:
+        if self.stage is Stage.SERVING:
+            self._enter(Stage.WAITING, now)
+            self._late_at = self._terms.after(now, math.inf)
+            self._busy_at = self._terms.after(now, BUSY_TIME)
+            self._first_new_stream = self._tracker.highest_stream + 1
+            self._old_streams = [*self._tracker.streams, *self._tracker.answered_uploads]
+            self._pause = None
+
+    def stay(self) -> None:
+        if self.stage in (Stage.WAITING, Stage.PROBING):
+            self.stage, self.due_at = Stage.SERVING, math.inf
+
+    def note_ack(self, now: float) -> None:
+        self.pings_out -= 1
+        self._acked_at = now
+
+    def note_refusal(self, now: float) -> None:
+        self._refused += 1
+        if self.stage is Stage.REFUSING and self._refused == 1:
+            # Requests that queue inside the client for a free stream would fail, so they are drawn out too.
+            self._frames.append(_MANY_STREAMS)
+            self.settings_out += 1
+            self._first_refused_at = now
+
+    def close_now(self) -> None:
+        """Name the last stream without a warning."""
+        if self.stage is not Stage.CLOSING and self._fix_last_stream():
+            self._frames.append(h2.goaway(min(self.last_stream, self._tracker.goaway_last)))
+            self.stage, self.due_at = Stage.CLOSING, math.inf
+
+    def advance(self, now: float) -> None:
+        self.due_at = math.inf
+        if self.stage in (Stage.SERVING, Stage.CLOSING):
+            return
+        self._time_pause(now)
+        if self.stage is Stage.WAITING:
+            self._wait(now)
+        if self.stage is Stage.PROBING:
+            self._probe(now)
+        if self.stage is Stage.REFUSING:
+            self._refuse(now)
+        if self.stage is Stage.WARNED and (not self.pings_out or self._client_had(ACK_PATIENCE, now)):
+            self.close_now()
+
+    def _time_pause(self, now: float) -> None:
+        tracker = self._tracker
+        if self._pause and (tracker.requests_in_flight or self._pause[0] != tracker.highest_stream):
+            self._pause = None
+            if self.stage is Stage.PROBING:
+                self.stage = Stage.WAITING
+        if not self._pause and not tracker.requests_in_flight:
+            self._pause = tracker.highest_stream, now
+
+    def _wait(self, now: float) -> None:
+        manner = self._tracker.peer.manner
+        if manner is Manner.REPEATS_REFUSED:
+            if (self._pause or self._will_not_pause(now)) and self._fix_last_stream():
+                self._enter(Stage.REFUSING, now)
+        elif manner is Manner.TOLERANT or self._will_not_pause(now):
+            self._warn(now)
+        elif self._pause and manner is Manner.NEEDS_NO_STREAM:
+            self.close_now()
+        elif self._pause and self._reached(self._pause[1] + PAUSE, now):
+            self._ping()
+            self._enter(Stage.PROBING, now)
+
+    def _probe(self, now: float) -> None:
+        if not self.pings_out:
+            if self._reached(self._acked_at + PAUSE, now):
+                self._warn(now)
+        elif self._client_had(PROBE_PATIENCE, now):
+            # A client that does not read while idle would meet both GOAWAYs after sending its next request.
+            # It can repeat that request only if the first GOAWAY that it reads leaves it out.
+            self.close_now()
+
+    def _refuse(self, now: float) -> None:
+        if self._refused and self._reached(
+            min(self._first_refused_at + REFUSAL_PATIENCE, self._late_at), now
+        ):
+            self.close_now()
+        elif not self._pause or self.pings_out:
+            return
+        elif self._nudges < self._refused:
+            # In httpx each waiting request takes a turn at reading the socket. One that has its answer
+            # fails if it is still in line at the GOAWAY, so a PING ends the turn of each refused one.
+            self._nudges += 1
+            self._ping()
+        else:
+            had_all_at = self._acked_at if self._refused else min(self._out.delivered_at, self._late_at)
+            if self._reached(max(self._pause[1], had_all_at) + LULL, now):
+                self.close_now()
+
+    def _will_not_pause(self, now: float) -> bool:
+        """Whether to give up on a pause. Only a connection that keeps opening streams gains by that."""
+        tracker, old = self._tracker, self._old_streams
+        new_streams = (tracker.highest_stream - self._first_new_stream) // 2 + 1
+        if new_streams <= 0 or self._pause:
+            return False
+        while old and not self._would_finish(old[-1]):
+            old.pop()
+        is_busy = new_streams >= BUSY_STREAMS and not old
+        return self._reached(self._busy_at if is_busy else self._late_at, now)
+
+    def _would_finish(self, stream: int) -> bool:
+        """Whether it is open, and is no stream that would be cut in the end anyway."""
+        tracker = self._tracker
+        if stream in tracker.polls or ((reply := tracker.replies.get(stream)) and reply.may_end):
+            return False
+        return stream in tracker.streams or stream in tracker.answered_uploads
+
+    def _warn(self, now: float) -> None:
+        self._frames.append(h2.goaway(self._tracker.goaway_last))
+        self._ping()
+        self._enter(Stage.WARNED, now)
+
+    def _ping(self) -> None:
+        self._frames.append(_PING)
+        self.pings_out += 1
+
+    def _fix_last_stream(self) -> bool:
+        """It fails while the app has part of a frame header, which may open a stream."""
+        if self._tracker.client.header:
+            return False
+        self.last_stream = min(self.last_stream, self._tracker.highest_stream)
+        return True
+
+    def _enter(self, stage: Stage, now: float) -> None:
+        self.stage, self._since = stage, now
+
+    def _client_had(self, patience: float, now: float) -> bool:
+        """Whether the client has had this long to answer what it was sent when the stage began."""
+        start = max(self._since, min(self._out.delivered_at, self._late_at))
+        return self._reached(self._terms.after(start, patience), now)
+
+    def _reached(self, time: float, now: float) -> bool:
+        if now < time:
+            self.due_at = min(self.due_at, time)
+        return now >= time
