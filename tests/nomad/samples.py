@@ -112,6 +112,7 @@ SAMPLES = {
     "lone": (LONE, []),
     "static port": (changed(DOCKER, "{ to = 8080 }", "{ static = 80 }"), []),
     "two ports": (with_port(DOCKER, "grpc", 9090), []),
+    "two ports, transparent": (with_port(DOCKER, "grpc", 9090), ["--transparent"]),
     "a check that cannot move": (in_check(DOCKER, "check_restart { limit = 3 }"), []),
     "computed values": (COMPUTED, []),
     "tabs, and a list on many lines": (

@@ -118,7 +118,7 @@ def test_further_ports_are_relayed_unless_they_are_for_metrics_or_udp_or_another
     job = Injected(with_task(text, "other", 'env { PORT = "${NOMAD_PORT_exporter}" }'), app="app")
     assert {name: value for name, value in job.env.items() if name.endswith("APP_ADDRESS")} == {
         "DRAIN_APP_ADDRESS": "${NOMAD_PORT_http}",
-        "DRAIN_PORTS__MY_GRPC__APP_ADDRESS": "${NOMAD_PORT_my_grpc}",
+        "DRAIN_PORTS__MY_GRPC__APP_ADDRESS": "${NOMAD_PORT_my-grpc}",
     }
     assert job.notes.count("stays direct") == 3
 

@@ -22,7 +22,7 @@ class Route:
 
     @property
     def variable(self) -> str:
-        """The name as Nomad writes it in NOMAD_PORT_…."""
+        """The name, fit to be part of a variable's."""
         return re.sub(r"\W", "_", self.name, flags=re.ASCII)
 
     @property

@@ -12,6 +12,7 @@ from agent.tools.inject.refusal import RefusalError
 
 MAX_CHARACTERS = 1024 * 1024
 MAX_DEPTH = 64
+MARK = "drain-agent"
 _RENDER_FIRST = "Render it first, as with `nomad-pack render` or `levant render`, and pass the result."
 _TEMPLATE_ACTION = re.compile(r"(\[\[|\{\{)-? *(\.\w|(var|template|if|range|with) )")
 
@@ -98,7 +99,7 @@ class Block:
 class File:
     text: str
     root: Block
-    comments: list[Span]
+    marks: list[Span]  # the comments that hold MARK, in order
 
     def expected(self, attribute: Attribute) -> str | None:
         """Its literal value, or the default of the variable or the local that it names."""
@@ -124,13 +125,16 @@ def parse(text: str) -> File:
     # With one byte for each character, the parser's positions are positions in the text.
     stand_in = re.sub(r"[^\x00-\x7f]", "x", text).encode()
     tree = Parser(Language(tree_sitter_hcl.language())).parse(stand_in)
-    nodes = list(_descendants(tree.root_node))
-    if tree.root_node.has_error:
-        broken = next((node for node in nodes if node.is_error or node.is_missing), tree.root_node)
+    if (broken := tree.root_node).has_error:
+        while not broken.is_error and (inner := next((n for n in broken.children if n.has_error), None)):
+            broken = inner
         raise _unreadable(text, broken)
     root = Block("file", "", 0, Span(0, len(text), text), 1)
     root.items = _items(tree.root_node, text, depth=0)
-    return File(text, root, [_span(node, text) for node in nodes if node.type == "comment"])
+    # Looking these up is much cheaper than a walk through every expression.
+    around = (tree.root_node.descendant_for_byte_range(*at.span()) for at in re.finditer(MARK, text))
+    marks = {node.start_byte: _span(node, text) for node in around if node and node.type == "comment"}
+    return File(text, root, list(marks.values()))
 
 
 def refuse_unrendered(block: Block) -> None:
@@ -172,13 +176,6 @@ def _unreadable(text: str, broken: Node) -> RefusalError:
         )
         return RefusalError(cause, _RENDER_FIRST)
     return RefusalError(f"The job is not valid HCL from line {line} on.", "`nomad job validate` says why.")
-
-
-def _descendants(root: Node) -> Iterator[Node]:
-    pending = [root]
-    while pending:
-        yield (node := pending.pop())
-        pending += reversed(node.children)
 
 
 def _span(node: Node, text: str) -> Span:

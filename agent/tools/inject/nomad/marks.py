@@ -13,7 +13,7 @@ import re
 from collections import defaultdict
 
 from agent.tools.inject.edits import Edit, apply
-from agent.tools.inject.nomad.hcl import Attribute, Block, File, Span, parse
+from agent.tools.inject.nomad.hcl import MARK, Attribute, Block, File, Span, parse
 from agent.tools.inject.refusal import RefusalError
 
 ADDED = "# added by drain-agent"
@@ -55,7 +55,7 @@ class Changes:
         if not (attribute := block.attribute(name)):
             self.add(block, [f"{name} = {value}"])
         elif (old := attribute.value).text != value:
-            _refuse_unmarkable(attribute, "*/" in old.text)
+            _refuse_unmarkable(attribute, ends_a_comment="*/" in old.text)
             self._edits.append(Edit(old.start, old.end, f"{value} /* drain-agent: was {old.text} */"))
 
     def prepend(self, block: Block, name: str, values: list[str]) -> None:
@@ -77,7 +77,7 @@ class Changes:
         return apply(self._text, self._edits + additions)
 
     def _insert(self, position: int, text: str, attribute: Attribute) -> None:
-        _refuse_unmarkable(attribute, False)
+        _refuse_unmarkable(attribute, ends_a_comment=False)
         at_line_end = self._text[position] == "\n"
         self._edits.append(Edit(position, position, text.rstrip() if at_line_end else text))
 
@@ -110,6 +110,8 @@ class Changes:
 
 def undo(text: str) -> str:
     """The text without the marked changes. A block can be closed up only once its additions are gone."""
+    if MARK not in text:
+        return text
     file = parse(text)
     edits = _Undoing(file).within(file.root)
     if not edits:
@@ -122,7 +124,7 @@ def undo(text: str) -> str:
 
 class _Undoing:
     def __init__(self, file: File) -> None:
-        self._text, self._comments = file.text, file.comments
+        self._text, self._comments = file.text, file.marks
 
     def within(self, block: Block) -> list[Edit]:
         edits = []

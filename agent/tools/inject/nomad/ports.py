@@ -39,8 +39,13 @@ def _free_numbers(group: Group, first: int) -> Iterator[int]:
 def _app_address(group: Group, route: Route) -> str:
     if not route.port:
         return route.name
+    if not re.fullmatch(r"[\w-]+", route.name, re.ASCII):
+        raise group.refusal(
+            f'Nomad has no variable for the port "{route.name}".', "Use a label like my_port."
+        )
     # On the host's network, this is the address at which the service has been reaching the app.
-    return f"${{NOMAD_{'PORT' if group.has_own_network else 'ADDR'}_{route.variable}}}"
+    # An env block knows the port by its label as written, dashes included.
+    return f"${{NOMAD_{'PORT' if group.has_own_network else 'ADDR'}_{route.name}}}"
 
 
 def _lead_to_agent(group: Group, changes: Changes, route: Route, number: int) -> str:
@@ -87,9 +92,9 @@ def _explain(group: Group, route: Route, label: str) -> None:
         )
     elif not all(map(sidecar_of, route.services)):
         group.note(f'the service has the agent\'s port "{label}". The app keeps port "{route.name}".')
-    if re.search(rf"NOMAD_(HOST_PORT|HOST_ADDR|ADDR)_{route.variable}\b", group.block.inside.text) or any(
-        re.search(rf"NOMAD_PORT_{route.variable}\b|server\.port=", each.inside.text)
-        for each in route.services
+    spellings = route.variable.replace("_", "[-_]")
+    if re.search(rf"NOMAD_(HOST_PORT|HOST_ADDR|ADDR)_{spellings}\b", group.block.inside.text) or any(
+        re.search(rf"NOMAD_PORT_{spellings}\b|server\.port=", each.inside.text) for each in route.services
     ):
         group.note(
             f'if a tag or a variable tells clients of port "{route.name}", give them "{label}" instead.'

@@ -57,11 +57,14 @@ def _before_the_app(name: str, group: Group, config: dict[str, str], more: dict[
 
 
 def _config(group: Group, options: Options, arguments: list[str], capability: str | None) -> dict[str, str]:
-    args = f"[{', '.join(arguments)}]"
+    joined = ", ".join(arguments)
     if group.driver != "docker":
-        return {"command": quoted(AGENT), "args": args}
-    config = {"image": quoted(options.image), "args": args}
-    if capability:
-        # Only this command of the image can use a capability without being root.
-        config |= {"entrypoint": '["drain-agent-transparent"]', "cap_add": f"[{quoted(capability)}]"}
-    return config
+        return {"command": quoted(AGENT), "args": f"[{joined}]"}
+    config = {"image": quoted(options.image)}
+    if not capability:
+        return config | {"args": f"[{joined}]"}
+    # Only this command of the image can use a capability without being root.
+    return config | {
+        "entrypoint": f'["drain-agent-transparent", {joined}]',
+        "cap_add": f"[{quoted(capability)}]",
+    }
