@@ -1,10 +1,13 @@
 """A new protocol takes one file and one row."""
 
+import sys
+
 import pytest
 
 from agent.protocols.table import PROTOCOLS
 from tests.protocols import toy
 from tests.support.messages import UPGRADE, UPGRADED
+from tests.support.net import wait_until
 
 
 @pytest.fixture
@@ -28,3 +31,17 @@ def test_a_row_has_a_protocol_reached_by_an_upgrade(with_row, wire):
     wire.client(UPGRADE.replace(b"WebSocket", b"toy"))
     wire.app(UPGRADED.replace(b"websocket", b"Toy"))
     assert wire.leave() == toy.BYE
+
+
+def test_the_real_agent_drains_reports_and_measures_it(serve, raw_app):
+    agent = serve(prefix=[sys.executable, toy.__file__])
+    client, app = raw_app.pair(agent.port, toy.HELLO)
+    wait_until(lambda: agent.status["connections"]["toy"] == 1)
+    assert agent.metric("connections", protocol="toy") == 1
+    assert agent.metric("requests_total", protocol="toy") == 1
+    assert agent.metric("requests_in_flight", protocol="toy") == 1
+    agent.shed()
+    app.send(b"hello\n")
+    assert client.read_to_end() == b"hello\n" + toy.BYE
+    client.close()
+    assert agent.closed() == {("toy", "graceful"): 1}

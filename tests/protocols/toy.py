@@ -1,8 +1,9 @@
 """A whole protocol in one file. The client says "TOY", and then each of its lines gets one line in answer.
 
-`python -m tests.protocols.toy run` is the agent with this protocol's row in its table.
+`python toy.py PATH-OF-drain-agent run` runs the agent with this protocol's row in its table.
 """
 
+import runpy
 import sys
 
 from agent.base.pace import Pace
@@ -67,6 +68,5 @@ ROW = Row(
 
 if __name__ == "__main__":
     PROTOCOLS[ROW.name] = ROW
-    from agent.cli import main
-
-    sys.exit(main())
+    del sys.argv[0]
+    runpy.run_path(sys.argv[0], run_name="__main__")
