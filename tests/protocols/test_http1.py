@@ -292,6 +292,14 @@ def test_an_idle_long_poll_is_closed_like_a_stream(polled):
     assert (polled.out.finished, polled.out.forced, polled.out.undelivered) == (True, False, 1)
 
 
+def test_an_apps_answer_to_the_close_of_a_long_poll_is_no_lost_message(polled):
+    polled.client(POLL)
+    polled.end()
+    polled.wait(1)
+    polled.editor.client_ended()
+    assert (polled.app(OK), polled.out.undelivered) == (b"", 0)
+
+
 def test_a_long_poll_that_is_answered_promptly_is_not_cut(polled):
     polled.client(POLL)
     polled.leave()

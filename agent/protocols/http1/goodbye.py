@@ -114,6 +114,9 @@ class Http1Goodbye(Goodbye[Http1]):
         elif self._told or self._closing:
             self._close_when_idle(now)
 
+    def client_ended(self) -> None:
+        self._poll_unanswered = False  # what the app sends once it sees the close is no news
+
     def app_ended(self, cuts: bool) -> None:
         self._release_head()
         if self._last_event_at is not None and not self.out.finished:
