@@ -416,7 +416,8 @@ def test_bad_settings_end_a_command_with_status_2(tmp_path, command, arguments, 
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("configs/*.env")), ids=lambda path: path.name)
-def test_the_example_files_load_without_a_warning(load, path):
+def test_the_example_files_load_without_a_warning(load, path, monkeypatch):
+    monkeypatch.setattr(TlsFiles, "server_context", lambda files: None)  # their certificates do not exist
     assert load(path.read_text().replace("\n#DRAIN_", "\nDRAIN_")).warnings == []
 
 

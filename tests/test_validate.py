@@ -1,13 +1,21 @@
+import http.server
 import os
+import signal
 import socket
+import threading
 import types
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
 
+import grpc
 import pytest
+import trustme
 
 from agent.tools.validate import main
-from tests.support.agent import clean_environment
+from tests.support.agent import COMMAND, clean_environment
 from tests.support.consul import Consul
-from tests.support.net import free_port
+from tests.support.gunicorn import gunicorn_command
+from tests.support.net import accepts, free_port, wait_until
 
 WRITE = 'service "web" { policy = "write" }\n'
 READ = 'service "web" { policy = "read" }\n'
@@ -20,24 +28,59 @@ def consul(tmp_path_factory):
         yield consul
 
 
+class App(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.server.paths.append(self.path)
+        self.send_response(503 if self.path == "/down" else 200)
+        self.end_headers()
+
+    def log_message(self, *_):
+        pass
+
+
 @pytest.fixture
-def validate(monkeypatch, capsys):
-    """Runs the command beside an app that accepts connections."""
-    with socket.create_server(("127.0.0.1", 0)) as app:
+def app():
+    with http.server.ThreadingHTTPServer(("127.0.0.1", free_port()), App) as server:
+        server.paths, server.handle_error = [], lambda *_: None
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
 
-        def validate(*arguments, env=None, **settings):
-            required = {"LISTEN": f"127.0.0.1:{free_port()}", "APP_ADDRESS": app.getsockname()[1]}
-            named = {f"DRAIN_{name}": str(value) for name, value in (required | settings).items()}
-            with monkeypatch.context() as patch:
-                patch.setattr(os, "environ", clean_environment() | named | (env or {}))
-                status = main(list(arguments))
-            text = "".join(capsys.readouterr())
-            failed = [
-                line.removeprefix("FAIL").strip() for line in text.splitlines() if line.startswith("FAIL")
-            ]
-            return types.SimpleNamespace(status=status, text=text, failed=failed)
 
-        yield validate
+@pytest.fixture
+def validate(monkeypatch, capsys, app):
+    """Runs the command beside an app that answers."""
+
+    def validate(*arguments, env=None, **settings):
+        usual = {
+            "LISTEN": f"127.0.0.1:{free_port()}",
+            "APP_ADDRESS": app.server_port,
+            "APP_CHECK_TIMEOUT": 20,
+        }
+        named = {f"DRAIN_{name}": str(value) for name, value in (usual | settings).items()}
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "environ", clean_environment() | named | (env or {}))
+            status = main(list(arguments))
+        text = "".join(capsys.readouterr())
+        failed, warned = (
+            [line[6:] for line in text.splitlines() if line.startswith(mark)] for mark in ("FAIL", "warn")
+        )
+        return types.SimpleNamespace(status=status, text=text, failed=failed, warned=warned)
+
+    return validate
+
+
+@pytest.fixture
+def certificate(tmp_path):
+    """Writes a certificate with its key, and returns the settings that name them."""
+
+    def certificate(first_day=-1, last_day=90):
+        start, end = (datetime.now(UTC) + timedelta(days=day) for day in (first_day, last_day))
+        leaf = trustme.CA().issue_cert("localhost", not_before=start, not_after=end)
+        leaf.private_key_and_cert_chain_pem.write_to_path(path := tmp_path / "tls.pem")
+        return {"TLS_CERT": path, "TLS_KEY": path}
+
+    return certificate
 
 
 def with_token(consul, rules):
@@ -69,12 +112,133 @@ def test_the_timeline_ends_at_a_short_deadline(validate):
     assert "max_kill_timeout" not in text
 
 
+def test_the_timeline_follows_the_hand_over_the_hold_and_an_automatic_grace(validate):
+    usual = validate().text
+    assert " 15s  hand-over" in usual
+    assert "restarts" not in usual
+    assert "hand" not in validate(HANDOVER="off").text
+    text = validate(HANDOVER="2s", HOLD="12s", STREAM_GRACE="auto").text
+    for part in [" 7s  hand-over", " 12s  the hold runs out", " 6s  streams older than 20s"]:
+        assert part in text
+
+
 def test_an_app_that_does_not_listen_fails_with_what_to_change(validate):
     port = free_port()
     result = validate(APP_ADDRESS=port)
     assert result.status == 1
     assert str(port) in result.failed[0]
     assert "set DRAIN_APP_ADDRESS" in result.text
+
+
+def test_a_real_request_is_sent_and_a_check_that_only_connects_gets_a_warning(validate, app):
+    result = validate()
+    assert (result.status, app.paths) == (0, ["/"])
+    assert "answers a GET with 200" in result.text
+    assert ["TCP connect" in line for line in result.warned] == [True]
+    assert validate(APP_CHECK="/up").warned == []
+    assert validate(APP_CHECK="/down").failed == ["App check: DRAIN_APP_CHECK answered 503"]
+
+
+def test_an_opaque_port_is_sent_no_request(validate, app):
+    assert (validate(PROTOCOL="tcp").status, app.paths) == (0, [])
+
+
+def test_an_app_that_accepts_and_never_answers_gets_a_warning(validate):
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        result = validate(APP_ADDRESS=silent.getsockname()[1], APP_CHECK_TIMEOUT="200ms")
+    assert (result.status, result.warned[0]) == (0, "App on port main: gave no HTTP answer within 0.2s")
+
+
+def test_an_app_that_cannot_read_the_proxy_header_is_named(validate):
+    assert "cannot read the PROXY header" in validate(SEND_PROXY_PROTOCOL="true").warned[0]
+
+
+def test_a_grpc_server_is_asked_in_http2(validate):
+    with ThreadPoolExecutor(1) as pool:
+        server = grpc.server(pool)
+        port = server.add_insecure_port("127.0.0.1:0")
+        server.start()
+        try:
+            assert "ok    App on port main: speaks HTTP/2" in validate(APP_ADDRESS=port).text
+            assert "cannot read the PROXY" in validate(APP_ADDRESS=port, SEND_PROXY_PROTOCOL=1).warned[0]
+        finally:
+            server.stop(0).wait()
+
+
+def test_tls_that_does_not_fit_the_app_is_named(validate, certificate, start_process):
+    tls, port = certificate(), free_port()
+    start_process(gunicorn_command(f"127.0.0.1:{port}", "--certfile", tls["TLS_CERT"]))
+    wait_until(lambda: accepts(port))
+    passed_through = validate(APP_ADDRESS=port)
+    assert passed_through.status == 0
+    assert "speaks TLS, which the agent does not end" in passed_through.warned[0]
+    assert "Set DRAIN_APP_TLS=true" in validate(APP_ADDRESS=port, **tls).text
+    fitting = validate(APP_ADDRESS=port, APP_TLS="true", APP_CHECK="/", **tls)
+    assert (fitting.failed, fitting.warned) == ([], [])
+    assert validate(APP_TLS="true", **tls).failed == ["App on port main: does not speak TLS"]
+
+
+@pytest.mark.parametrize(
+    ("days", "mark", "words"),
+    [
+        ((-1, 90), "ok", "expires at"),
+        ((-0.1, 1), "ok", "expires at"),
+        ((-80, 10), "warn", "expires soon"),
+        ((-90, -1), "FAIL", "expired at"),
+        ((1, 90), "FAIL", "not valid before"),
+    ],
+)
+def test_a_certificates_dates_are_judged(validate, certificate, days, mark, words):
+    (line,) = [line for line in validate(**certificate(*days)).text.splitlines() if line[6:].startswith("Certif")]
+    assert (line.split()[0], words in line) == (mark, True)
+
+
+def test_a_listener_that_makes_remote_clients_look_local_gets_a_warning(validate):
+    assert "Set DRAIN_APP_SOURCE=local" in validate(LISTEN=free_port()).warned[0]
+
+
+@pytest.fixture
+def start_trial(start_process):
+    """Runs `validate -- COMMAND` as a process, since it reaps every child."""
+
+    def start_trial(port, *command, **settings):
+        settings = {"LISTEN": f"127.0.0.1:{free_port()}", "APP_ADDRESS": port} | settings
+        env = clean_environment() | {f"DRAIN_{name}": str(value) for name, value in settings.items()}
+        return start_process([COMMAND, "validate", "--", *command], env=env)
+
+    return start_trial
+
+
+def test_with_a_command_it_starts_the_app_checks_it_and_stops_it(start_trial):
+    port = free_port()
+    command = gunicorn_command(f"127.0.0.1:{port}", "--proxy-protocol=v1")
+    trial = start_trial(port, *command, APP_CHECK="/", APP_CHECK_TIMEOUT=20, SEND_PROXY_PROTOCOL="true")
+    assert trial.wait() == 0
+    for part in ["App start: healthy", "answers a GET with 200", "App stop: exited with status 0"]:
+        assert part in trial.output
+    assert not accepts(port)
+
+
+def test_a_command_that_exits_fails_with_its_status(start_trial):
+    trial = start_trial(free_port(), "sh", "-c", "exit 7")
+    assert trial.wait() == 1
+    assert "FAIL  App start: it exited with status 7" in trial.output
+
+
+def test_a_command_is_not_run_if_it_is_missing_or_its_port_is_taken(validate, tmp_path):
+    assert "already listens" in validate("--", "touch", str(tmp_path / "ran")).failed[0]
+    assert not (tmp_path / "ran").exists()
+    assert "cannot run 'no-such-app'" in validate("--", "no-such-app", APP_ADDRESS=free_port()).failed[0]
+
+
+def test_an_interrupted_trial_leaves_no_app_behind_even_if_it_ignores_its_stop_signal(start_trial):
+    script = 'trap "" TERM; echo "pid $$."; exec sleep 60'
+    trial = start_trial(free_port(), "sh", "-c", script, TIMEOUT="200ms", MIN_DELAY=0)
+    wait_until(lambda: trial.output.endswith(".\n"))
+    pid = int(trial.output.split()[1].rstrip("."))
+    trial.signal()
+    assert trial.wait() == 128 + signal.SIGTERM
+    assert not os.path.exists(f"/proc/{pid}")
 
 
 def test_a_failing_app_check_does_not_show_its_password(validate):

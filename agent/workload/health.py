@@ -1,66 +1,172 @@
-"""Keeps checking the app. Each port and the URL have their own loop, so a slow one holds up no other."""
+"""Keeps checking the app. Each check has its own loop, so a slow one holds up no other."""
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
-from functools import partial
+import socket
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Protocol
 
-from agent.config.settings import Port, Settings
-from agent.workload.probe import Inconclusive, probe_port, probe_url
+from agent.base.ports import Port
+from agent.workload import backlog, dial, probe
+from agent.workload.options import HealthOptions, HttpCheck
+from agent.workload.verdict import Verdict
 
-INTERVAL = 0.4
-SHORTEST_INTERVAL = 0.1  # while a port is closed, and after a client could not be connected
-_URL = ""  # among the ports' names
-_UNCHECKED = "it has not been checked yet"
+LONGEST_PORT_INTERVAL = 0.4  # a look at a port costs the app nothing
+SHORTEST_INTERVAL = 0.1  # while the app is not there, and after a client could not be connected
 
 
 class TrafficPorts(Protocol):
     def set_app_listens(self, port_name: str, listens: bool, host: str | None) -> str | None: ...
 
+    def last_answer_at(self, port_name: str) -> float: ...
+
 
 class HealthMonitor:
+    """`on_result` is told why the app is unhealthy, if it is, and whether all of its ports refuse."""
+
     def __init__(
-        self,
-        settings: Settings,
-        ports: TrafficPorts,
-        on_result: Callable[[str | None, bool], None],
+        self, options: HealthOptions, traffic: TrafficPorts, on_result: Callable[[str | None, bool], None]
     ) -> None:
-        self._settings = settings
-        self._ports = ports
         self._on_result = on_result
-        self._checks: dict[str, Callable[[], Awaitable[str | None]]] = {
-            port.name: partial(self._check_port, port) for port in settings.all_ports
-        }
-        self._refusing = dict.fromkeys(self._checks, False)
-        if settings.app_check:
-            self._checks[_URL] = partial(probe_url, settings.app_check, settings)
-        self._problems: dict[str, str | None] = dict.fromkeys(self._checks, _UNCHECKED)
-        self._doubts = {name: asyncio.Event() for name in self._checks}
+        self._ports = [_PortCheck(port, options, traffic, self._report) for port in options.ports]
+        self._http = _HttpCheck(options.check, options, traffic, self._report) if options.check else None
+        self._checks: list[_Check] = [*self._ports, *filter(None, [self._http])]
 
     async def run(self) -> None:
-        await asyncio.gather(*map(self._repeat, self._checks))
+        await asyncio.gather(*(check.repeat() for check in self._checks))
 
     def check_soon(self) -> None:
-        for doubt in self._doubts.values():
-            doubt.set()
+        for port in self._ports:
+            port.check_soon()
 
-    async def _repeat(self, name: str) -> None:
+    def _report(self) -> None:
+        if self._http:
+            self._http.forget_if_among([port.name for port in self._ports if port.refuses])
+        problems = (check.verdict.problem for check in self._checks)
+        self._on_result(next(filter(None, problems), None), all(port.refuses for port in self._ports))
+
+
+class _Check(ABC):
+    def __init__(
+        self, options: HealthOptions, traffic: TrafficPorts, report: Callable[[], None], interval: float
+    ) -> None:
+        self.verdict = Verdict(options.failures)
+        self.refuses = False
+        self._options = options
+        self._traffic = traffic
+        self._report = report
+        self._interval = interval
+        self._woken = asyncio.Event()
+
+    async def repeat(self) -> None:
         while True:
-            self._doubts[name].clear()
-            with contextlib.suppress(Inconclusive):
-                self._problems[name] = await self._checks[name]()
-                self._on_result(
-                    next(filter(None, self._problems.values()), None), all(self._refusing.values())
-                )
-            await asyncio.sleep(SHORTEST_INTERVAL)
-            if not any(self._refusing.values()):
+            self._woken.clear()
+            with contextlib.suppress(dial.Inconclusive):
+                await self._look()
+                self._report()
+            await asyncio.sleep(min(SHORTEST_INTERVAL, self._interval))
+            if not self.refuses:
                 with contextlib.suppress(TimeoutError):
-                    await asyncio.wait_for(self._doubts[name].wait(), INTERVAL - SHORTEST_INTERVAL)
+                    async with asyncio.timeout(self._interval - SHORTEST_INTERVAL):
+                        await self._woken.wait()
 
-    async def _check_port(self, port: Port) -> str | None:
-        state = await probe_port(port.app_address, self._settings)
-        self._refusing[port.name] = state.listens is False
-        if state.listens is None:
-            return state.problem
-        return self._ports.set_app_listens(port.name, state.listens, state.host) or state.problem
+    def check_soon(self) -> None:
+        self._woken.set()
+
+    @abstractmethod
+    async def _look(self) -> None:
+        """Check once, and tell the verdict."""
+
+    def _timed_out(self, problem: str, port_names: list[str]) -> None:
+        began_at = asyncio.get_running_loop().time() - self._options.timeout
+        self.verdict.timed_out(problem, began_at, max(map(self._traffic.last_answer_at, port_names)))
+
+
+class _PortCheck(_Check):
+    def __init__(
+        self, port: Port, options: HealthOptions, traffic: TrafficPorts, report: Callable[[], None]
+    ) -> None:
+        super().__init__(options, traffic, report, min(options.interval, LONGEST_PORT_INTERVAL))
+        self.name = port.name
+        self._address = port.app_address
+        self._known_to_listen = False
+
+    def check_soon(self) -> None:
+        self._known_to_listen = False
+        super().check_soon()
+
+    async def _look(self) -> None:
+        try:
+            async with asyncio.timeout(self._options.timeout):
+                host = await self._probe()
+        except TimeoutError:
+            self.refuses = False
+            self._timed_out(f"{self._address} is too busy to take a connection", [self.name])
+        except OSError as error:
+            self.verdict.unreachable(probe.port_failure(self._address, error, self._options.transparent))
+            # When only the name cannot be looked up, the address that last answered may still serve.
+            self.refuses = not isinstance(error, socket.gaierror)
+            if self.refuses:
+                self._traffic.set_app_listens(self.name, False, None)
+        else:
+            self.refuses = False
+            if cannot_listen := self._traffic.set_app_listens(self.name, True, host):
+                self.verdict.unreachable(cannot_listen)
+            else:
+                self.verdict.passed()
+
+    async def _probe(self) -> str | None:
+        # A connection to a Unix socket always takes a place in its queue, so one is made only when in doubt.
+        if self._address.path and self._known_to_listen and probe.is_bound(self._address.path):
+            return None
+        self._known_to_listen = False
+        host = await probe.probe_port(self._address, self._options.transparent)
+        self._known_to_listen = True
+        return host
+
+
+class _HttpCheck(_Check):
+    def __init__(
+        self, check: HttpCheck, options: HealthOptions, traffic: TrafficPorts, report: Callable[[], None]
+    ) -> None:
+        super().__init__(options, traffic, report, options.interval)
+        self._check = check
+        self._port_names = [check.port_name] if check.port_name else [port.name for port in options.ports]
+        self._socket: socket.socket | None = None
+
+    def forget_if_among(self, refusing_ports: list[str]) -> None:
+        """An app that comes back is a new one, and must pass the check itself, however long the interval."""
+        if set(self._port_names) <= set(refusing_ports) and not self.verdict.problem:
+            self.verdict.unreachable("DRAIN_APP_CHECK has not passed since the app came back")
+            self.check_soon()
+
+    async def _look(self) -> None:
+        self.refuses, self._socket = False, None
+        request = asyncio.create_task(self._request())
+        try:
+            patience = self._options.timeout
+            while not (await asyncio.wait([request], timeout=patience))[0]:
+                self._timed_out(
+                    f"DRAIN_APP_CHECK got no answer within {self._options.timeout:g}s", self._port_names
+                )
+                # A closed connection keeps its place in the app's queue, so new ones would fill the queue.
+                if not (self._socket and backlog.is_queued(self._socket)):
+                    return
+                self._report()
+                patience = self._interval + self._options.timeout
+            request.result()
+        finally:
+            request.cancel()
+
+    async def _request(self) -> None:
+        try:
+            self._socket = await dial.connect(self._check.address, self._options.transparent)
+        except OSError as error:
+            self.refuses = isinstance(error, ConnectionRefusedError | FileNotFoundError)
+            self.verdict.unreachable(f"DRAIN_APP_CHECK failed: {dial.reason(error)}")
+            return
+        if problem := await probe.http_problem(self._socket, self._check):
+            self.verdict.answered_badly(problem)
+        else:
+            self.verdict.passed()

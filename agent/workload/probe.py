@@ -1,135 +1,111 @@
-"""One look at the app: do its ports take connections, and does its health URL answer."""
+"""One look at the app: does a port take connections, and what does a request get. None has a time limit."""
 
 import asyncio
 import contextlib
 import errno
-import os
 import socket
 import ssl
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import AsyncIterator
 from functools import cache
-from urllib.parse import quote, urlsplit
+from typing import Any
 
-from agent.base.basic_auth import basic_authorization
-from agent.config.settings import Address, Settings
+from agent.base.address import LOOPBACK
+from agent.base.ports import Address
 from agent.protocols.http1.head import match_status_line
-from agent.protocols.proxy_header import UNKNOWN_CALLER
+from agent.protocols.proxy_header import proxy_header
+from agent.workload import dial
+from agent.workload.listening import misplaced_listener
+from agent.workload.options import HttpCheck
 
-PROBE_TIMEOUT = 2.0
 _BODY_BYTES = 64 * 1024
+_BODY_WAIT = 0.1
+_CLOSE_WAIT = 1.0
+_NO_TIME_LIMIT = 1e7  # seconds; asyncio insists on a limit for a TLS handshake
 
 
-class Inconclusive(Exception):
-    """The agent is out of descriptors, which says nothing about the app."""
+async def probe_port(address: Address, transparent: bool) -> str | None:
+    """The IP address that took a connection, if it was TCP. Raises OSError or Inconclusive."""
+    with await dial.connect(address, transparent, unseen=True) as sock:
+        try:
+            return None if address.path else str(sock.getpeername()[0])
+        except OSError:  # the app has already hung up
+            return None
 
 
-@dataclass(frozen=True)
-class PortState:
-    listens: bool | None  # None if it neither took the connection nor refused it
-    problem: str | None = None
-    host: str | None = None  # the IP address that answered
+def port_failure(address: Address, error: OSError, transparent: bool) -> str:
+    may_listen_elsewhere = transparent and isinstance(error, ConnectionRefusedError)
+    elsewhere = misplaced_listener(address.port) if may_listen_elsewhere else None
+    return elsewhere or f"{address}: {dial.reason(error)}"
 
 
-async def probe_port(address: Address, settings: Settings) -> PortState:
+def is_bound(path: str) -> bool:
+    """Whether a process still has this Unix socket open, found out without entering its queue."""
+    with dial.own_shortage_is_inconclusive(), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sock:
+        # The kernel objects to the wrong type of socket only if there is a socket to compare with.
+        return sock.connect_ex(path) == errno.EPROTOTYPE
+
+
+async def http_problem(sock: socket.socket, check: HttpCheck) -> str | None:
+    """What is wrong with the app's answer to `check`, if anything. It closes `sock`."""
     try:
-        async with asyncio.timeout(PROBE_TIMEOUT):
-            with await _connect(address, settings) as sock:
-                return PortState(True, host=None if address.path else _peer_host(sock))
-    except (TimeoutError, BlockingIOError):
-        return PortState(None, f"{address} is too busy to take a connection")
-    except socket.gaierror as error:
-        return PortState(None, f"{address}: {error.strerror}")
+        status = await request_status(sock, check)
     except OSError as error:
-        return PortState(False, f"{address}: {_reason(error)}")
-
-
-async def probe_url(url: str, settings: Settings) -> str | None:
-    """Why `DRAIN_APP_CHECK` fails, if it does. By hand, since no HTTP client can send a PROXY header."""
-    parts = urlsplit(url)
-    secure = parts.scheme == "https"
-    address = Address(parts.hostname or "", parts.port or (443 if secure else 80))
-    try:
-        async with asyncio.timeout(PROBE_TIMEOUT):
-            tls = {"ssl": _unverified_tls(), "server_hostname": address.host} if secure else {}
-            reader, writer = await asyncio.open_connection(sock=await _connect(address, settings), **tls)  # type: ignore[arg-type]
-            try:
-                writer.write(_request(url))
-                status = await _final_status(reader)
-            finally:
-                writer.transport.abort()
-    except TimeoutError:
-        return f"DRAIN_APP_CHECK got no answer within {PROBE_TIMEOUT:g}s"
-    except OSError as error:
-        return f"DRAIN_APP_CHECK failed: {_reason(error)}"
-    except (ValueError, EOFError):
+        return f"DRAIN_APP_CHECK failed: {dial.reason(error)}"
+    except ValueError:
         return "DRAIN_APP_CHECK got no HTTP/1.x answer"
     return None if 200 <= status < 300 else f"DRAIN_APP_CHECK answered {status}"
 
 
-async def probe_app(settings: Settings) -> str | None:
-    """Why the app is unhealthy, if it is."""
-    for port in settings.all_ports:
-        if problem := (await probe_port(port.app_address, settings)).problem:
-            return problem
-    return await probe_url(settings.app_check, settings) if settings.app_check else None
+async def request_status(sock: socket.socket, check: HttpCheck) -> int:
+    """Sends the GET and closes `sock`. Raises OSError, or ValueError if the answer is not HTTP/1.x."""
+    async with conversation(sock, check, "http/1.1") as (reader, writer):
+        writer.write(_request(check))
+        return await _final_status(reader)
 
 
-async def _connect(address: Address, settings: Settings) -> socket.socket:
-    failure = OSError()
-    with _own_shortage_is_inconclusive():
-        for family, target in await _resolve(address):
-            with contextlib.ExitStack() as on_failure:
-                try:
-                    sock = on_failure.enter_context(socket.socket(family))
-                    sock.setblocking(False)
-                    if address.path:
-                        sock.connect(target)
-                    else:
-                        await asyncio.get_running_loop().sock_connect(sock, target)
-                except OSError as error:
-                    failure = error
-                    continue
-                if settings.send_proxy_protocol and any(
-                    p.app_address.port == address.port for p in settings.all_ports
-                ):
-                    with contextlib.suppress(OSError):
-                        sock.send(UNKNOWN_CALLER)
-                on_failure.pop_all()
-                return sock
-        raise failure
+@contextlib.asynccontextmanager
+async def conversation(
+    sock: socket.socket, check: HttpCheck, alpn: str
+) -> AsyncIterator[tuple[asyncio.StreamReader, asyncio.StreamWriter]]:
+    """Streams to the app, after the PROXY header and the TLS handshake that `check` asks for.
 
-
-async def _resolve(address: Address) -> list[tuple[int, str | tuple[str, int]]]:
-    if address.path:
-        return [(socket.AF_UNIX, address.path)]
-    found = await asyncio.get_running_loop().getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
-    return [(family, (str(sockaddr[0]), address.port)) for family, *_, sockaddr in sorted(found)]
-
-
-@contextlib.contextmanager
-def _own_shortage_is_inconclusive() -> Iterator[None]:
+    No HTTP client library can send a PROXY header, or say whether its connection is still queued.
+    """
+    tls: dict[str, Any] = {}
+    if check.tls:
+        tls = {
+            "ssl": _unverified_tls(alpn),
+            "server_hostname": check.address.host or "localhost",
+            "ssl_handshake_timeout": _NO_TIME_LIMIT,
+            "ssl_shutdown_timeout": _CLOSE_WAIT,
+        }
     try:
-        yield
-    except OSError as error:
-        if error.errno in (errno.EMFILE, errno.ENFILE):
-            raise Inconclusive from error
+        if check.proxy_header:
+            sock.send(_own_proxy_header(sock))
+        reader, writer = await asyncio.open_connection(sock=sock, **tls)
+    except BaseException:
+        sock.close()
         raise
-
-
-def _peer_host(sock: socket.socket) -> str | None:
     try:
-        return str(sock.getpeername()[0])
-    except OSError:  # the app has already hung up
-        return None
+        yield reader, writer
+        writer.close()  # with TLS's own goodbye, or some servers log an error
+        with contextlib.suppress(OSError):
+            await writer.wait_closed()
+    finally:
+        writer.transport.abort()
 
 
-def _request(url: str) -> bytes:
-    parts = urlsplit(url)
-    target = quote((parts.path or "/") + (f"?{parts.query}" if parts.query else ""), safe="%/?:@!$&'()*+,;=")
-    lines = [f"GET {target} HTTP/1.1", f"Host: {parts.netloc.rpartition('@')[2]}", "User-Agent: drain-agent"]
-    if parts.username is not None:
-        lines.append(f"Authorization: {basic_authorization(parts.username, parts.password)}")
+def _own_proxy_header(sock: socket.socket) -> bytes:
+    """It names the agent as the client, since some servers, such as gunicorn, refuse `PROXY UNKNOWN`."""
+    if sock.family == socket.AF_UNIX:
+        return proxy_header((LOOPBACK, 1), (LOOPBACK, 1))
+    return proxy_header(sock.getsockname()[:2], sock.getpeername()[:2])
+
+
+def _request(check: HttpCheck) -> bytes:
+    lines = [f"GET {check.target} HTTP/1.1", f"Host: {check.host_header}", "User-Agent: drain-agent"]
+    if check.authorization:
+        lines.append(f"Authorization: {check.authorization}")
     return "\r\n".join([*lines, "Connection: close", "", ""]).encode()
 
 
@@ -137,24 +113,20 @@ async def _final_status(reader: asyncio.StreamReader) -> int:
     status = 100
     while status < 200:
         if not (line := match_status_line(await reader.readline())):
-            raise ValueError
+            raise ValueError("not an HTTP/1.x status line")
         status = int(line[2])
         while (await reader.readline()).strip():
             pass
-    with contextlib.suppress(OSError, EOFError):  # read on, or the app logs a reset twice a second
-        await asyncio.wait_for(reader.readexactly(_BODY_BYTES), 0.1)
+    with contextlib.suppress(OSError, EOFError):  # read on, or the app logs a reset for each check
+        async with asyncio.timeout(_BODY_WAIT):
+            await reader.readexactly(_BODY_BYTES)
     return status
 
 
 @cache
-def _unverified_tls() -> ssl.SSLContext:
+def _unverified_tls(alpn: str) -> ssl.SSLContext:
     """As the kubelet does: a certificate names the service, never the loopback address that we call."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    context.set_alpn_protocols([alpn])
     return context
-
-
-def _reason(error: OSError) -> str:
-    if isinstance(error, ssl.SSLError):
-        return f"the TLS handshake failed ({error.reason})"
-    return (os.strerror(error.errno) if error.errno and error.errno > 0 else str(error)).lower()

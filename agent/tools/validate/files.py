@@ -1,0 +1,52 @@
+"""Checks the files that the settings name. Loading the settings has already refused broken TLS files."""
+
+import os
+from collections.abc import Iterator
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+from agent.base.certificate import validity
+from agent.config.settings import Settings
+from agent.tools.validate.result import Result
+
+EXPIRY_NOTICE = timedelta(days=14)
+
+
+def check_files(settings: Settings) -> Iterator[Result]:
+    for port in settings.all_ports:
+        if port.tls:
+            yield _certificate(f"Certificate of port {port.name}", port.tls.cert, datetime.now(UTC))
+    if settings.report_file:
+        yield _report_file(Path(settings.report_file))
+
+
+def _certificate(subject: str, path: str, now: datetime) -> Result:
+    try:
+        start, end = validity(path)
+    except (OSError, ValueError) as error:
+        return Result("?", subject, f"cannot tell when {path} expires ({error})")
+    until, renew = f"{end:%Y-%m-%d %H:%M} UTC", "Renew it. A running agent reads the new files by itself."
+    if now > end:
+        return Result("FAIL", subject, f"{path} expired at {until}", renew)
+    if now < start:
+        return Result(
+            "FAIL",
+            subject,
+            f"{path} is not valid before {start:%Y-%m-%d %H:%M} UTC",
+            "Check this machine's clock.",
+        )
+    # A certificate that is made to last only days is not overdue for all of its life.
+    if end - now < min(EXPIRY_NOTICE, (end - start) / 3):
+        return Result("warn", subject, f"{path} expires soon, at {until}", renew)
+    return Result("ok", subject, f"{path} fits its key, and expires at {until}")
+
+
+def _report_file(path: Path) -> Result:
+    if os.path.exists(path):
+        writable = not os.path.isdir(path) and os.access(path, os.W_OK)
+    else:
+        writable = os.path.isdir(path.parent) and os.access(path.parent, os.W_OK | os.X_OK)
+    if writable:
+        return Result("ok", "Report file", f"{path} can be written")
+    fix = "Set DRAIN_REPORT_FILE to a file in a directory that exists and that this user may write to."
+    return Result("FAIL", "Report file", f"{path} cannot be written", fix)

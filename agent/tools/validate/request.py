@@ -1,0 +1,109 @@
+"""Sends the app a real request, as the agent would pass one on.
+
+If the app does not understand it, the request is sent in the other possible ways too: with or without a PROXY
+header, and with or without TLS. A way that works shows which setting does not fit the app.
+"""
+
+import asyncio
+import contextlib
+import ssl
+from collections.abc import Iterator
+from dataclasses import replace
+
+from agent.base.ports import Port
+from agent.config.settings import MAIN_PORT, Settings
+from agent.options.workload import health_options, path_check
+from agent.protocols.http2 import frames
+from agent.tools.validate.result import Result
+from agent.workload import dial, probe
+from agent.workload.options import HttpCheck
+
+# It is how servers answer a PROXY header that they do not expect, or plain text on a TLS port.
+BAD_REQUEST = "answers a GET with 400"
+
+
+async def send_request(port: Port, settings: Settings) -> list[Result]:
+    subject = f"App on port {port.name}"
+    as_set = path_check(port, "/", settings)
+    if (check := health_options(settings).check) and check.port_name == port.name:
+        as_set = replace(as_set, target=check.target)
+    answer = await _answer_to(as_set, settings)
+    if answer and answer != BAD_REQUEST:
+        return [Result("ok", subject, answer)]
+
+    other_ways = [
+        replace(as_set, proxy_header=not as_set.proxy_header),
+        replace(as_set, tls=not as_set.tls),
+        replace(as_set, proxy_header=not as_set.proxy_header, tls=not as_set.tls),
+    ]
+    answers = await asyncio.gather(*(_answer_to(way, settings) for way in other_ways))
+    for way, other_answer in zip(other_ways, answers, strict=True):
+        # A finished handshake proves that the app speaks TLS, even if it then rejects the request.
+        if other_answer and (other_answer != BAD_REQUEST or (way.tls and not as_set.tls)):
+            return list(_mismatches(subject, port, as_set, way))
+    if answer:
+        fix = "It may only dislike the Host header. Try a request through the agent."
+        return [Result("warn", subject, answer, fix)]
+    fix = f"If it speaks another protocol, set {_variable(port, 'PROTOCOL')}=tcp."
+    return [Result("warn", subject, f"gave no HTTP answer within {settings.app_check_timeout:g}s", fix)]
+
+
+def _mismatches(subject: str, port: Port, as_set: HttpCheck, works: HttpCheck) -> Iterator[Result]:
+    if as_set.proxy_header and not works.proxy_header:
+        fix = "Turn the PROXY protocol on in the app, or unset DRAIN_SEND_PROXY_PROTOCOL."
+        yield Result("warn", subject, "cannot read the PROXY header, so every request will fail", fix)
+    if works.proxy_header and not as_set.proxy_header:
+        fix = "Set DRAIN_SEND_PROXY_PROTOCOL=true, unless a balancer in front sends the header."
+        yield Result("warn", subject, "answers only after a PROXY header", fix)
+    app_tls = _variable(port, "APP_TLS")
+    if as_set.tls and not works.tls:
+        yield Result("FAIL", subject, "does not speak TLS", f"Unset {app_tls}.")
+    elif works.tls and not as_set.tls and port.tls:
+        yield Result("FAIL", subject, "speaks TLS, but would be sent plain text", f"Set {app_tls}=true.")
+    elif works.tls and not as_set.tls:
+        detail = "speaks TLS, which the agent does not end, so it cannot ask these connections to leave"
+        fix = f"Set {_variable(port, 'TLS_CERT')}, {_variable(port, 'TLS_KEY')} and {app_tls}=true."
+        yield Result("warn", subject, detail, fix)
+
+
+async def _answer_to(way: HttpCheck, settings: Settings) -> str | None:
+    """What the app did, if it understood. A gRPC server speaks only HTTP/2, so that is tried too."""
+    for ask in (_ask_in_http1, _ask_in_http2):
+        with contextlib.suppress(OSError, ValueError, EOFError, dial.Inconclusive):
+            try:
+                async with asyncio.timeout(settings.app_check_timeout):
+                    return await ask(way, settings.transparent)
+            except TimeoutError:
+                return None
+            except ssl.SSLError as error:
+                # Only a TLS server sends alerts. This one may just not offer the protocol that was asked for.
+                if "ALERT" in str(error.reason) and "APPLICATION_PROTOCOL" not in str(error):
+                    return f"speaks TLS, but refused the agent's request ({error.reason})"
+    return None
+
+
+async def _ask_in_http1(way: HttpCheck, transparent: bool) -> str:
+    status = await probe.request_status(await dial.connect(way.address, transparent), way)
+    return f"answers a GET with {status}"
+
+
+async def _ask_in_http2(way: HttpCheck, transparent: bool) -> str:
+    async with probe.conversation(await dial.connect(way.address, transparent), way, "h2") as (
+        reader,
+        writer,
+    ):
+        writer.write(frames.PREFACE + frames.frame(frames.SETTINGS, 0, 0))
+        # A server may send its own SETTINGS unasked, so only an acknowledgement shows that it understood.
+        while True:
+            length_and_kind, flags, stream = frames.unpack_header(
+                await reader.readexactly(frames.HEADER_BYTES)
+            )
+            if stream:
+                raise ValueError("not HTTP/2")
+            if (length_and_kind & 0xFF, flags) == (frames.SETTINGS, frames.ACK):
+                return "speaks HTTP/2"
+            await reader.readexactly(length_and_kind >> 8)
+
+
+def _variable(port: Port, field: str) -> str:
+    return f"DRAIN_{field}" if port.name == MAIN_PORT else f"DRAIN_PORTS__{port.name.upper()}__{field}"
