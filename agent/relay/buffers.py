@@ -40,3 +40,7 @@ class Pipe:
 
     def take(self, count: int) -> bytes:
         return os.read(self._out, count)
+
+    def close(self) -> None:
+        os.close(self._out)
+        os.close(self._in)

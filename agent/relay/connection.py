@@ -16,7 +16,7 @@ from agent.lifecycle.interfaces import Closing, Description
 from agent.protocols.editor import Editor
 from agent.protocols.sniffing import Sniffer
 from agent.protocols.table import PROTOCOLS, pace_of
-from agent.protocols.tracker import Context, Opaque, Tracker
+from agent.protocols.tracker import Context, Opaque
 from agent.relay.closing import FINISHED, LINGER, Action, Event, Link, Outcome, State
 from agent.relay.description import why_open
 from agent.relay.flow import Flow
@@ -97,10 +97,6 @@ class Connection:
     @property
     def protocol(self) -> str:
         return self.flow.tracker.protocol
-
-    @property
-    def tracker(self) -> Tracker:
-        return self.flow.tracker
 
     @property
     def pace(self) -> Pace:

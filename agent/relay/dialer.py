@@ -24,8 +24,11 @@ log = Logger(__name__)
 _STREAM = int(socket.SOCK_STREAM) | int(socket.SOCK_NONBLOCK)
 _IP_BIND_ADDRESS_NO_PORT = 24  # the port is chosen on connecting, so that destinations can share one
 _FULL_QUEUE_PATIENCE, _LONGEST_RETRY = 5.0, 1.0
+_LINK_LOCAL = "fe80:"  # such an address cannot reach loopback
 # For an IPv6 client of an app on IPv4. It is not 127.0.0.1, which is what apps trust.
 _STAND_IN = "127.0.0.2"
+# For a link-local client in transparent mode, which would else look like ::1. It is never routed (RFC 6666).
+_LINK_LOCAL_STAND_IN = "100::1"
 
 
 class Dialer:
@@ -82,14 +85,15 @@ class Dialer:
         if self._source is Source.CLIENT:
             # Never the address that the client used: its ports would collide with the client's own.
             source = plain_host(peer[0])
+            source = _LINK_LOCAL_STAND_IN if source.startswith(_LINK_LOCAL) else source
             family = _family_of(source)
             return family, ("::1" if family == socket.AF_INET6 else LOOPBACK, self._address.port), source
         source = plain_host(client.getsockname()[0])
-        if _family_of(source) == self._family:
+        if _family_of(source) == self._family and not source.startswith(_LINK_LOCAL):
             return self._family, self._target, source
         if ip_address(source).is_loopback:
             return self._family, self._target, None
-        _warn_of_mixed_families()
+        _warn_of_unusable_source()
         return self._family, self._target, _STAND_IN if self._family == socket.AF_INET else None
 
     def _prepare(self, sock: Socket, source: str | None) -> None:
@@ -97,8 +101,7 @@ class Dialer:
         if self._source is Source.CLIENT:
             steering.exempt(sock)
             sock.setsockopt(socket.IPPROTO_IP, socket.IP_TRANSPARENT, True)
-        # A link-local address cannot reach loopback.
-        if source and not source.startswith("fe80:"):
+        if source:
             sock.setsockopt(socket.IPPROTO_IP, _IP_BIND_ADDRESS_NO_PORT, True)
             sock.bind((source, 0))
 
@@ -166,8 +169,8 @@ def _family_of(host: str) -> int:
 
 
 @cache
-def _warn_of_mixed_families() -> None:
+def _warn_of_unusable_source() -> None:
     log.warning(
-        "a client and the app use different IP versions, so the app cannot see the address that the client "
-        f"connected to: it sees {_STAND_IN}, or ::1. Give DRAIN_APP_ADDRESS the clients' IP version"
+        "a client connected to an address that is link-local, or of another IP version than the app's. "
+        f"The app cannot be dialled from there, so it sees {_STAND_IN}, or ::1. Check DRAIN_APP_ADDRESS"
     )

@@ -58,6 +58,10 @@ class Poller:
             self._loop.call_soon(self._do_chores)
         self._chores.append((handler, chore))
 
+    def close(self) -> None:
+        self._loop.remove_reader(self._epoll.fileno())
+        self._epoll.close()
+
     def serve(self, handler: Handler, events: int) -> None:
         """Give it a turn now, whether it is ready or not."""
         try:

@@ -27,37 +27,38 @@ class Relay:
 
     def __init__(self, options: RelayOptions, max_connections: int) -> None:
         self.max_connections = max_connections
-        self.ports: dict[str, TrafficPort] = {}
+        self._ports: dict[str, TrafficPort] = {}
         self._shared = Shared(options, max_connections, self._update_ports)
-        self._may_listen = True
+        self._may_listen, self._closed = True, False
         self.note_limit = self._shared.note_limit
-        self.limit_hits = self._shared.limit_hits
-
-    @property
-    def errors(self) -> int:
-        return self._shared.errors
 
     def add_port(self, port: Port) -> None:
         self._shared.observer, self._shared.on_app_doubt = self.observer, self.on_app_doubt
-        self.ports[port.name] = TrafficPort(port, self._shared)
+        self._ports[port.name] = TrafficPort(port, self._shared)
 
     def close(self) -> None:
-        self._may_listen = False
-        for port in self.ports.values():
+        if self._closed:
+            return
+        self._closed, self._may_listen = True, False
+        for port in self._ports.values():
             port.close()
         self.cut_all()
+        self._shared.poller.close()
+        self._shared.plumbing.pipe.close()
 
     # For the health checks.
 
     def set_app_listens(self, port_name: str, listens: bool, host: str | None) -> str | None:
         """A port refuses connections while the app's does. Returns why it cannot listen, if so."""
+        if self._closed:
+            return None
         self._shared.poller.now()
-        self.ports[port_name].set_app_listens(listens, host)
+        self._ports[port_name].set_app_listens(listens, host)
         self._update_ports()
-        return self.ports[port_name].problem
+        return self._ports[port_name].problem
 
     def last_answer_at(self, port_name: str) -> float:
-        return self.ports[port_name].last_answer_at
+        return self._ports[port_name].last_answer_at
 
     # For the lifecycle.
 
@@ -67,7 +68,7 @@ class Relay:
 
     @property
     def port_names(self) -> Collection[str]:
-        return self.ports.keys()
+        return self._ports.keys()
 
     @property
     def open_connections(self) -> Collection[interfaces.Connection]:
@@ -77,13 +78,9 @@ class Relay:
     def has_relayed(self) -> bool:
         return self._shared.has_relayed
 
-    @has_relayed.setter
-    def has_relayed(self, value: bool) -> None:
-        self._shared.has_relayed = value
-
     @property
     def held(self) -> int:
-        return sum(len(port.room) for port in self.ports.values())
+        return sum(len(port.room) for port in self._ports.values())
 
     def drain_until(self, deadline: float) -> None:
         shared = self._shared
@@ -110,20 +107,20 @@ class Relay:
             self._update_ports()
 
     def set_listening(self, allowed: bool) -> None:
-        self._may_listen = allowed
+        self._may_listen = allowed and not self._closed
         self._shared.poller.now()
         self._update_ports()
 
     def catch_up(self) -> None:
         shared = self._shared
         now = shared.poller.now()
-        for port in self.ports.values():
+        for port in self._ports.values():
             port.listener.accept_all()
         for connection in self._all_connections():
             if not connection.flow.has_arrived:
                 shared.poller.serve(connection.flow.client, EPOLLIN)
         since = now - _HANDSHAKE_SECONDS
-        if shared.draining and any(port.has_client_in_handshake(since) for port in self.ports.values()):
+        if shared.draining and any(port.has_client_in_handshake(since) for port in self._ports.values()):
             self.observer.client_arrived()
 
     def cut_all(self) -> None:
@@ -134,16 +131,16 @@ class Relay:
 
     def figures(self) -> TrafficFigures:
         shared = self._shared
-        connections = dict.fromkeys(product(self.ports, PROTOCOLS), 0)
+        connections = dict.fromkeys(product(self._ports, PROTOCOLS), 0)
         in_flight = {key: 0 for key in connections if PROTOCOLS[key[1]].has_requests}
         for connection in self._all_connections():
             connections[key := (connection.port, connection.protocol)] += 1
             if key in in_flight:
                 in_flight[key] += connection.flow.tracker.requests_in_flight
-        secured = {name: port.termination for name, port in self.ports.items() if port.termination}
+        secured = {name: port.termination for name, port in self._ports.items() if port.termination}
         return TrafficFigures(
             connections=connections,
-            requests={key: self.ports[key[0]].context.requests[key[1]] for key in in_flight},
+            requests={key: self._ports[key[0]].context.requests[key[1]] for key in in_flight},
             requests_in_flight=in_flight,
             max_connections=self.max_connections,
             limit_hits=shared.limit_hits,
@@ -165,8 +162,8 @@ class Relay:
                 connection.screen()
 
     def _all_connections(self) -> list[Connection]:
-        return [connection for port in self.ports.values() for connection in port.connections]
+        return [connection for port in self._ports.values() for connection in port.connections]
 
     def _update_ports(self) -> None:
-        for port in self.ports.values():
+        for port in self._ports.values():
             port.update(self._may_listen)

@@ -20,6 +20,7 @@ from agent.relay.sockets import Socket
 # Tracking costs time for each message, so 64 KiB of tiny ones would hold up everyone else. A side
 # reads less after a costly read, and more after a cheap one that filled its buffer.
 SMALLEST_READ, _FIRST_READ, LARGEST_READ = 2 * 1024, 8 * 1024, 64 * 1024
+TIGHT_READ = 8 * 1024
 _COSTLY_SECONDS = 0.0005
 _NO_SHORTCUT = -1
 
@@ -157,14 +158,17 @@ class Side:
 
     def _read_carefully(self) -> None:
         size, peer = self._read_size, self.peer
-        tight = self._plumbing.buffers.tight
+        if self._plumbing.buffers.tight:
+            # A kernel that is short of memory takes less than it has room for, so that is not bound enough.
+            self._read(min(size, peer.room, TIGHT_READ))
+            return
         may_splice = (
             self._has_more and peer.sock and peer.writable and not (self.is_encrypted or peer.is_encrypted)
         )
         if may_splice and (skippable := self.flow.skippable(self)) > size:
             self._splice(min(skippable, SPLICE_BYTES, peer.room))
         else:
-            self._read(min(size, peer.room) if tight else size)
+            self._read(size)
 
     def _read(self, size: int) -> None:
         try:

@@ -23,10 +23,13 @@ DEBIAN = {
     "dash": "dash",
     "h2load": "nghttp2-client",
     "haproxy": "haproxy",
+    "ip": "iproute2",
+    "nft": "nftables",
     "nghttp": "nghttp2-client",
     "nghttpd": "nghttp2-server",
     "prometheus-pushgateway": "prometheus-pushgateway",
     "promtool": "prometheus",
+    "setpriv": "util-linux",
     "wrk": "wrk",
 }
 

@@ -59,6 +59,7 @@ class RawApp:
         self.port = free_port()
         self._greeting, self._path = greeting, path
         self._arrivals = queue.Queue()
+        self.on_arrival = self._arrivals.put
         self._peers = []
         self.listen()
 
@@ -104,6 +105,6 @@ class RawApp:
             if self._greeting:
                 peer.send(self._greeting)
             if peer.sock.recv(1, socket.MSG_PEEK):
-                self._arrivals.put(peer)
+                self.on_arrival(peer)
                 return
         peer.close()

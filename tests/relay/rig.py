@@ -1,0 +1,80 @@
+"""The real relay on a thread of its own, so that a test can give the lifecycle's orders itself."""
+
+import asyncio
+import threading
+from dataclasses import replace
+
+import uvloop
+
+from agent.base.ports import Address, Port
+from agent.relay.options import RelayOptions, Source
+from agent.relay.server import Relay
+from tests.support.net import free_port
+
+OPTIONS = RelayOptions(
+    idle_grace=60,
+    ws_close_code=1001,
+    ws_reply_wait=0,
+    ends_streams_abruptly=False,
+    health_path=None,
+    long_poll_paths=(),
+    sends_proxy_header=False,
+    source=Source.LOOPBACK,
+    hold=60,
+)
+
+
+class Rig:
+    def __init__(self, app_port, port=None, **options):
+        self.port, self.closings, self.arrivals = free_port(), [], 0
+        self._loop = uvloop.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+        self.relay = relay = self.call(Relay, replace(OPTIONS, **options), 5000)
+        relay.observer, relay.on_app_doubt = self, lambda: None
+        addresses = Address("127.0.0.1", self.port), Address("127.0.0.1", app_port)
+        self.call(relay.add_port, Port("main", *addresses, **port or {}))
+        self.app_listens(True)
+
+    def call(self, function, *arguments):
+        async def run():
+            return function(*arguments)
+
+        return asyncio.run_coroutine_threadsafe(run(), self._loop).result(30)
+
+    def app_listens(self, listens):
+        return self.call(self.relay.set_app_listens, "main", listens, "127.0.0.1")
+
+    def tell_all(self, order):
+        self.call(lambda: [getattr(each, order)() for each in list(self.relay.open_connections)])
+
+    @property
+    def figures(self):
+        return self.call(self.relay.figures)
+
+    @property
+    def edited(self):
+        return self.call(lambda: sum(bool(each.flow.editor) for each in self.relay.open_connections))
+
+    def close(self):
+        errors = self.figures.errors
+        self.call(self.relay.close)
+        buffered = self.figures.buffered_bytes
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+        assert (errors, buffered) == (0, 0)
+
+    # As the relay's observer.
+
+    def client_arrived(self):
+        self.arrivals += 1
+
+    def connection_closed(self, connection, closing):
+        self.closings.append(closing)
+
+    def connection_opened(self, connection):
+        pass
+
+    def pace_changed(self, connection):
+        pass

@@ -1,0 +1,235 @@
+"""TLS that the agent ends. The real clients are rows of `make compat`."""
+
+import contextlib
+import math
+import os
+import queue
+import socket
+import ssl
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+
+import pytest
+import trustme
+
+from agent.base.tls import TlsFiles
+from agent.relay import closing, port, termination
+from tests.support.messages import GET, OK, OK_AND_CLOSE, PREFACE, PROXY_HEADERS, SETTINGS, goaway
+from tests.support.net import wait_until
+from tests.support.raw import Peer
+
+AUTHORITY = trustme.CA()
+UNTIL_CLOSE = b"HTTP/1.1 200 OK\r\n\r\npart"
+
+
+def write_pair(folder, **options):
+    folder.mkdir(exist_ok=True)
+    leaf = AUTHORITY.issue_cert("app.test", **options)
+    leaf.cert_chain_pems[0].write_to_path(folder / "cert")
+    leaf.private_key_pem.write_to_path(folder / "key")
+    return str(folder / "cert"), str(folder / "key")
+
+
+@pytest.fixture
+def secured(start_rig, tmp_path):
+    def start(files=None, **options):
+        return start_rig(port={"tls": files or TlsFiles(*write_pair(tmp_path)), **options})
+
+    return start
+
+
+@pytest.fixture
+def connect():
+    """A client for which an end without close_notify is an error."""
+    with contextlib.ExitStack() as stack:
+
+        def open_one(number, *, header=b"", alpn=("h2", "http/1.1"), identity=None, version=None):
+            context = ssl.create_default_context()
+            context.options &= ~ssl.OP_IGNORE_UNEXPECTED_EOF
+            AUTHORITY.configure_trust(context)
+            context.set_alpn_protocols(alpn)
+            context.maximum_version = version or context.maximum_version
+            if identity:
+                identity.configure_cert(context)
+            plain = stack.enter_context(socket.create_connection(("127.0.0.1", number), 30))
+            plain.sendall(header)
+            sock = context.wrap_socket(plain, server_hostname="app.test", suppress_ragged_eofs=False)
+            return Peer(stack.enter_context(sock))
+
+        yield open_one
+
+
+@pytest.fixture
+def tls_app(raw_app):
+    """Makes `raw_app` serve TLS. Gives the connections that carry a byte, each with its server name."""
+    accepted, context = queue.Queue(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    trustme.CA().issue_cert("unchecked.test").configure_cert(context)
+    context.sni_callback = lambda sock, name, _: setattr(sock, "name", name)
+    opened = []
+
+    def shake_hands(peer):
+        with contextlib.suppress(OSError):
+            opened.append(
+                sock := context.wrap_socket(peer.sock, server_side=True, suppress_ragged_eofs=False)
+            )
+            if first := sock.recv(1):
+                accepted.put((Peer(sock), first))
+
+    def start(alpn):
+        context.set_alpn_protocols(alpn)
+        raw_app.on_arrival = shake_hands
+        return lambda: accepted.get(timeout=30)
+
+    yield start
+    for sock in opened:
+        sock.close()
+
+
+@pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])
+def test_bytes_pass_both_ways_and_the_goodbye_ends_with_close_notify(version, secured, connect, raw_app):
+    rig, body = secured(), os.urandom(2_000_000)
+    client = connect(rig.port, version=version)
+    assert client.sock.selected_alpn_protocol() == "http/1.1"
+    upload = b"PUT / HTTP/1.1\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body)
+    download = b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body)
+    with ThreadPoolExecutor() as pool:
+        sent = pool.submit(client.send, upload)
+        app = raw_app.accept().expect(upload)
+        sent.result()
+        pool.submit(app.send, download)
+        client.expect(download).send(GET)
+    app.expect(GET)
+    rig.call(rig.relay.drain_until, math.inf)
+    rig.tell_all("leave")
+    app.send(OK)
+    assert client.read_to_end() == OK_AND_CLOSE
+
+
+def test_the_real_agent_says_goodbye_in_http2_and_shows_the_expiry(serve, connect, raw_app, tmp_path):
+    expiry = datetime(2040, 1, 2, tzinfo=UTC)
+    cert, key = write_pair(tmp_path, not_after=expiry)
+    agent = serve(TLS_CERT=cert, TLS_KEY=key, TLS_ALPN="h2")
+    client = connect(agent.port).send(PREFACE + SETTINGS)
+    assert client.sock.selected_alpn_protocol() == "h2"
+    raw_app.accept().expect(PREFACE + SETTINGS).send(SETTINGS)
+    assert agent.metric("certificate_expiry_timestamp_seconds", port="main") == expiry.timestamp()
+    agent.signal()
+    assert goaway(0) in client.read_to_end()
+    assert agent.closed() == {("http2", "graceful"): 1}
+
+
+@pytest.mark.parametrize("ending", ["the app's FIN", "the app's reset", "a FIN in a sized body", "a cut"])
+def test_only_a_proper_end_gets_close_notify(ending, secured, connect, raw_app):
+    rig = secured()
+    client = connect(rig.port).send(GET)
+    response = OK[:-1] if ending == "a FIN in a sized body" else UNTIL_CLOSE
+    app = raw_app.accept().expect(GET).send(response)
+    client.expect(response)
+    {"the app's reset": app.reset, "a cut": lambda: rig.call(rig.relay.cut_all)}.get(ending, app.close)()
+    with contextlib.nullcontext() if ending == "the app's FIN" else pytest.raises(OSError):
+        client.read_to_end()
+
+
+@pytest.mark.parametrize("header", PROXY_HEADERS.values(), ids=PROXY_HEADERS)
+def test_a_proxy_header_before_the_handshake_is_passed_on(header, secured, connect, raw_app):
+    rig = secured()
+    client = connect(rig.port, header=header).send(GET)
+    raw_app.accept().expect(header + GET).send(OK)
+    client.expect(OK)
+    assert rig.figures.connections["main", "http1"] == 1
+
+
+def test_a_client_without_a_trusted_certificate_never_reaches_the_app(secured, connect, raw_app, tmp_path):
+    AUTHORITY.cert_pem.write_to_path(tmp_path / "ca")
+    rig = secured(TlsFiles(*write_pair(tmp_path), str(tmp_path / "ca")))
+    for stranger in (None, trustme.CA().issue_cert("client.test")):
+        with pytest.raises(OSError):
+            connect(rig.port, identity=stranger).send(b"stranger").read(1)
+    connect(rig.port, identity=AUTHORITY.issue_cert("client.test")).send(GET)
+    raw_app.accept().expect(GET)
+    assert rig.figures.handshake_failures == {"main": 2}
+
+
+@pytest.mark.parametrize(
+    ("spoken", "chosen"),
+    [(["h2", "http/1.1"], "h2"), (["http/1.1"], "http/1.1"), (["h2"], "h2"), ([], "http/1.1")],
+)
+def test_a_tls_app_gets_the_clients_name_and_is_offered_only_what_it_speaks(
+    spoken, chosen, secured, connect, tls_app
+):
+    accept = tls_app(spoken)
+    rig = secured(app_tls=True)
+    wait_until(lambda: rig.app_listens(True) is None)
+    client = connect(rig.port).send(GET)
+    app, first = accept()
+    assert (client.sock.selected_alpn_protocol(), app.sock.name) == (chosen, "app.test")
+    assert app.sock.selected_alpn_protocol() == (chosen if spoken else None)
+    app.expect(GET.removeprefix(first)).send(UNTIL_CLOSE).close()  # with no close_notify, so neither has ours
+    with pytest.raises(ssl.SSLError):
+        client.expect(UNTIL_CLOSE).read_to_end()
+
+
+def test_an_app_that_speaks_no_tls_is_named_as_the_problem(secured, raw_app):
+    raw_app.on_arrival = lambda peer: peer.send(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+    rig = secured(app_tls=True)
+    wait_until(lambda: "DRAIN_APP_TLS is set, but" in rig.app_listens(True))
+
+
+def test_a_swapped_link_is_followed_and_a_bad_rotation_keeps_the_last_good_pair(
+    secured, connect, raw_app, tmp_path, monkeypatch, caplog
+):
+    def point_at(name):  # as the kubelet does
+        (tmp_path / "new").symlink_to(name)
+        (tmp_path / "new").rename(tmp_path / "data")
+
+    def served_year():
+        return connect(rig.port).sock.getpeercert()["notAfter"].split()[3]
+
+    monkeypatch.setattr(termination, "RELOAD_INTERVAL", 0.02)
+    for year in (2040, 2041, 2042):
+        write_pair(tmp_path / str(year), not_after=datetime(year, 6, 1, tzinfo=UTC))
+    (tmp_path / "2042/key").write_bytes((tmp_path / "2040/key").read_bytes())
+    point_at("2040")
+    rig = secured(TlsFiles(str(tmp_path / "data/cert"), str(tmp_path / "data/key")))
+    kept = connect(rig.port)
+    assert served_year() == "2040"
+    point_at("2041")
+    wait_until(lambda: datetime.fromtimestamp(rig.figures.certificate_expiry["main"], UTC).year == 2041)
+    point_at("2042")
+    wait_until(lambda: rig.figures.certificate_reload_failures["main"] == 1)
+    assert served_year() == "2041"
+    assert "keeping the last good TLS files" in caplog.text
+    kept.send(GET)
+    raw_app.accept().expect(GET)
+
+
+def test_silent_handshakes_are_bounded_in_count_and_time_and_shut_nobody_out(
+    secured, connect, raw_app, monkeypatch
+):
+    monkeypatch.setattr(port, "MOST_HANDSHAKES", 2)
+    rig = secured()
+    oldest, _ = raw_app.connect(rig.port), raw_app.connect(rig.port)
+    connect(rig.port).send(GET)
+    raw_app.accept().expect(GET)
+    assert (oldest.read_to_end(), rig.figures.limit_hits["handshakes"]) == (b"", 1)
+    monkeypatch.setattr(closing, "HANDSHAKE_PATIENCE", 0.1)
+    assert raw_app.connect(rig.port).read_to_end() == b""
+
+
+def test_cleartext_on_a_tls_port_is_counted_and_closed(secured, raw_app):
+    rig = secured()
+    with contextlib.suppress(ConnectionResetError):
+        raw_app.connect(rig.port).send(GET).read_to_end()
+    assert rig.figures.handshake_failures == {"main": 1}
+
+
+def test_a_client_in_its_handshake_is_an_arrival_when_the_drain_is_about_to_end(
+    secured, raw_app, monkeypatch
+):
+    monkeypatch.setattr("agent.relay.server._HANDSHAKE_SECONDS", 60)
+    rig = secured()
+    rig.call(rig.relay.drain_until, math.inf)
+    rig.call(rig.relay.catch_up)
+    assert rig.arrivals == 0
+    raw_app.connect(rig.port).send(b"\x16\x03\x01")
+    wait_until(lambda: rig.call(rig.relay.catch_up) or rig.arrivals)
