@@ -23,7 +23,7 @@ test-nomad: $(VENV)/.dev
 test-docker: $(VENV)/.dev
 	$(PYTEST) -m docker -n 3 tests/docker
 
-# Deploys to the cluster that KUBECONFIG names; docs/kubernetes.md says which images it needs.
+# Deploys to the cluster that KUBECONFIG names; docs/testing.md says which images it needs.
 test-kubernetes: $(VENV)/.dev
 	$(PYTEST) -m kubernetes -n 3 tests/kubernetes
 
@@ -31,6 +31,7 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
 
 # An input that fails lands in tests/fuzz/findings, where `make test` replays it.
 fuzz: $(VENV)/.fuzz
