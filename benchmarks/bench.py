@@ -9,9 +9,12 @@ import subprocess
 import sys
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from pathlib import Path
 
+import trustme
+
+from agent.base.tls import unverified_context
 from benchmarks import backends, cli, loads, machine, proxies, results
 from benchmarks.machine import BenchmarkError
 from benchmarks.peer_configs import Route
@@ -39,9 +42,12 @@ CPU_WORKLOADS: dict[str, tuple[Backend, Load]] = {
     "websocket": (backends.websocket_echo, loads.websocket),
     "large": (backends.http1, loads.large),
     "connect": (backends.http1, loads.new_connections),
+    "tls": (backends.http1, loads.tls),
+    "tls-connect": (backends.http1, loads.new_tls_connections),
 }
+TLS_PROXIES = (results.AGENT, "haproxy")
 HTTP2_BACKENDS = (backends.http2, backends.grpc_canned, backends.grpc_echo)
-WORKLOADS = [*CPU_WORKLOADS, "latency", "memory", "command"]
+WORKLOADS = [*CPU_WORKLOADS, "latency", "memory", "tls-memory", "command"]
 WARM_UP_SECONDS = 0.25
 MEMORY_ROUNDS = 3
 WARM_CONNECTIONS, IDLE_CONNECTIONS = 200, 2000
@@ -59,20 +65,22 @@ class Bench:
     async def measure(self, workload: str) -> None:
         if workload in CPU_WORKLOADS:
             await self._cpu(workload, *CPU_WORKLOADS[workload])
+        elif workload.endswith("memory"):
+            await self._memory(tls=workload.startswith("tls"))
         else:
-            await {"latency": self._latency, "memory": self._memory, "command": self._command}[workload]()
+            await {"latency": self._latency, "command": self._command}[workload]()
 
     async def _cpu(self, workload: str, backend: Backend, load: Load) -> None:
         async with (
             self._app(backend) as app_port,
-            self._proxies(app_port, backend in HTTP2_BACKENDS) as running,
+            self._proxies(app_port, backend in HTTP2_BACKENDS, workload.startswith("tls")) as running,
         ):
             for name, proxy in running.items():
                 machine.pin(proxy.worker_pid, machine.PROXY_CORE)
                 with _blaming(name):
                     await load(proxy.port, WARM_UP_SECONDS)
             for number in range(self.rounds):
-                for name in self._order(number):
+                for name in _in_turn(running, number):
                     proxy = running[name]
                     before = machine.cpu_seconds(proxy.worker_pid)
                     with _blaming(name):
@@ -88,19 +96,23 @@ class Bench:
                 await loads.latency(proxy.port, WARM_UP_SECONDS)
             for number in range(self.rounds):
                 direct = await loads.latency(app_port, self.seconds)
-                for name in self._order(number):
+                for name in _in_turn(running, number):
                     with _blaming(name):
                         proxied = await loads.latency(running[name].port, self.seconds)
                     for percentile in ("p50", "p99"):
                         self.samples[percentile][name].append(proxied[percentile] - direct[percentile])
 
-    async def _memory(self) -> None:
+    async def _memory(self, tls: bool) -> None:
         async with self._app(backends.http1) as app_port:
             for _ in range(min(self.rounds, MEMORY_ROUNDS)):
-                async with self._proxies(app_port) as running:
+                async with self._proxies(app_port, tls=tls) as running:
                     for name, proxy in running.items():
-                        self.samples["resident"][name].append(machine.resident_kib(proxy.worker_pid) / 1024)
-                        self.samples["connection-memory"][name].append(await _kib_a_connection(proxy))
+                        if not tls:
+                            self.samples["resident"][name].append(
+                                machine.resident_kib(proxy.worker_pid) / 1024
+                            )
+                        figure = "tls-memory" if tls else "connection-memory"
+                        self.samples[figure][name].append(await _kib_a_connection(proxy, tls))
 
     async def _command(self) -> None:
         """The agent is drained already, so the command's whole run is its start-up."""
@@ -118,11 +130,6 @@ class Bench:
                         subprocess.run(command, env=agent.env, capture_output=True, check=True)
                         self.samples["command"][name].append((time.perf_counter() - started) * 1000)
 
-    def _order(self, round_number: int) -> list[str]:
-        """Each round starts with another proxy, so that none always follows the same one."""
-        first = round_number % len(self.names)
-        return self.names[first:] + self.names[:first]
-
     @contextlib.asynccontextmanager
     async def _app(self, backend: Backend) -> AsyncIterator[int]:
         port = free_port()
@@ -133,12 +140,27 @@ class Bench:
             yield port
 
     @contextlib.asynccontextmanager
-    async def _proxies(self, app_port: int, http2: bool = False) -> AsyncIterator[dict[str, Proxy]]:
+    async def _proxies(
+        self, app_port: int, http2: bool = False, tls: bool = False
+    ) -> AsyncIterator[dict[str, Proxy]]:
+        pem = self.folder / "tls.pem" if tls else None
+        if pem:
+            trustme.CA().issue_cert("bench").private_key_and_cert_chain_pem.write_to_path(pem)
         async with contextlib.AsyncExitStack() as stack:
             yield {
-                name: await stack.enter_async_context(PROXIES[name](self.folder, [Route(app_port, http2)]))
+                name: await stack.enter_async_context(
+                    PROXIES[name](self.folder, [Route(app_port, http2, tls=pem)])
+                )
                 for name in self.names
+                if name in TLS_PROXIES or not tls
             }
+
+
+def _in_turn(running: Iterable[str], round_number: int) -> list[str]:
+    """Each round starts with another proxy, so that none always follows the same one."""
+    names = list(running)
+    first = round_number % (len(names) or 1)
+    return names[first:] + names[:first]
 
 
 @contextlib.contextmanager
@@ -149,14 +171,15 @@ def _blaming(name: str) -> Iterator[None]:
         raise BenchmarkError(f"through {name}: {error}") from error
 
 
-async def _kib_a_connection(proxy: Proxy) -> float:
+async def _kib_a_connection(proxy: Proxy, tls: bool) -> float:
     """Growth for each keep-alive connection that has had one answer, once the allocator is warm."""
+    context = unverified_context() if tls else None
     with contextlib.ExitStack() as stack:
 
         async def resident_after_opening(count: int) -> int:
             for _ in range(count):
-                reader, writer = await asyncio.open_connection("127.0.0.1", proxy.port)
-                stack.callback(writer.close)
+                reader, writer = await asyncio.open_connection("127.0.0.1", proxy.port, ssl=context)
+                stack.callback(writer.transport.abort)
                 writer.write(b"GET /small HTTP/1.1\r\nHost: bench\r\n\r\n")
                 await reader.readuntil(backends.PAYLOAD)
             return machine.resident_kib(proxy.worker_pid)
@@ -175,7 +198,9 @@ async def measure(options: argparse.Namespace, folder: Path) -> int:
         cli.progress(f"measuring {workload}")
         await bench.measure(workload)
     print(f"{machine.describe()}. {versions}. {options.rounds} rounds of {options.seconds:g} s.\n")
-    print(results.render(bench.samples, {name: PROXIES[name].title for name in options.proxies}))
+    titles = {name: PROXIES[name].title for name in options.proxies}
+    print(results.render(bench.samples, titles))
+    cli.progress(f"\n{results.against_targets(bench.samples, titles)}")
     return 0
 
 

@@ -3,7 +3,7 @@
 import argparse
 import sys
 import tempfile
-from collections.abc import Callable, Collection, Coroutine, Iterable, Sequence
+from collections.abc import Callable, Collection, Coroutine, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import uvloop
@@ -54,3 +54,10 @@ def run(measure: Callable[[Path], Coroutine[None, None, int]]) -> int:
             return 1
         except KeyboardInterrupt:
             return 130
+
+
+def verdict(checks: Mapping[str, bool]) -> int:
+    """Say how each check went, apart from the figures, and return the exit status."""
+    for claim, holds in checks.items():
+        progress(f"{'met' if holds else 'MISSED'}: {claim}")
+    return 0 if all(checks.values()) else 1

@@ -29,6 +29,16 @@ async def new_connections(port: int, seconds: float) -> int:
     return (await _wrk(port, "/small", seconds, "-c16", "-H", "Connection: close"))["requests"]
 
 
+async def tls(port: int, seconds: float) -> int:
+    return (await _wrk(port, "/small", seconds, "-c8", scheme="https"))["requests"]
+
+
+async def new_tls_connections(port: int, seconds: float) -> int:
+    return (await _wrk(port, "/small", seconds, "-c16", "-H", "Connection: close", scheme="https"))[
+        "requests"
+    ]
+
+
 async def latency(port: int, seconds: float) -> dict[str, int]:
     """`p50` and `p99` of one connection, in microseconds."""
     return await _wrk(port, "/small", seconds, "-c1")
@@ -54,11 +64,11 @@ async def websocket(port: int, seconds: float) -> int:
     return await websocket_echo.exchange(port, PAYLOAD, seconds, connections=32)
 
 
-async def _wrk(port: int, path: str, seconds: float, *options: str) -> dict[str, int]:
+async def _wrk(port: int, path: str, seconds: float, *options: str, scheme: str = "http") -> dict[str, int]:
     script = str(Path(__file__).with_name("summary.lua"))
     command = [program("wrk"), "-t1", f"-d{math.ceil(seconds) + 1}s", "-s", script, *HEADERS, *options]
     with subprocess.Popen(
-        [*command, f"http://127.0.0.1:{port}{path}"], stdout=subprocess.PIPE, text=True
+        [*command, f"{scheme}://127.0.0.1:{port}{path}"], stdout=subprocess.PIPE, text=True
     ) as wrk:
         await asyncio.sleep(seconds)  # wrk's own duration is in whole seconds
         wrk.send_signal(signal.SIGINT)

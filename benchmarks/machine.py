@@ -74,6 +74,10 @@ def resident_kib(pid: int) -> int:
     return int(Path(f"/proc/{pid}/smaps_rollup").read_text().split("Rss:")[1].split()[0])
 
 
+def peak_resident_kib(pid: int) -> int:
+    return int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0])
+
+
 def children(pid: int) -> list[int]:
     found = []
     for stat in Path("/proc").glob("[0-9]*/stat"):

@@ -18,6 +18,7 @@ class Route:
     app_port: int
     http2: bool = False
     port: int = field(default_factory=free_port)
+    tls: Path | None = None  # a key and its certificate in one file. Only HAProxy and the agent are given it.
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ def haproxy(routes: Sequence[Route], budget: Budget) -> str:
     listeners = "".join(
         f"""
 listen port{route.port}
-    bind 127.0.0.1:{route.port}
+    bind 127.0.0.1:{route.port} {f"ssl crt {route.tls}" if route.tls else ""}
     server app 127.0.0.1:{route.app_port} {"proto h2" if route.http2 else ""}
 """
         for route in routes

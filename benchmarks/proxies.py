@@ -85,6 +85,8 @@ class DrainAgent(Proxy):
             "TIMEOUT": self.budget.deadline,
             "STREAM_GRACE": 0,
             "MIN_HEALTHY_TIME": 0,
+            "TLS_CERT": main.tls,
+            "TLS_KEY": main.tls,
         }
         for route in further:
             settings[f"PORTS__P{route.port}__LISTEN"] = f"127.0.0.1:{route.port}"

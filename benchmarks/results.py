@@ -32,7 +32,7 @@ FIGURES = {
     "http1": Figure(
         "HTTP/1.1 keep-alive", CPU, [Limit(1.15, "haproxy"), Limit(0.35, "envoy")], [Limit(0.9, "haproxy")]
     ),
-    "p50": Figure("Added p50 latency, one connection", "µs", [Limit(0.5, "envoy")], [Limit(1, "haproxy")]),
+    "p50": Figure("Added p50 latency, one connection", "µs", [Limit(0.5, "envoy")], [Limit(0.9, "haproxy")]),
     "p99": Figure("Added p99 latency, one connection", "µs"),
     "http2": Figure(
         "HTTP/2, 10 streams a connection",
@@ -40,49 +40,68 @@ FIGURES = {
         [Limit(0.7, "haproxy"), Limit(0.15, "envoy")],
         [Limit(0.4, "haproxy")],
     ),
-    "grpc-unary": Figure("gRPC unary call", CPU, [Limit(0.5, "envoy")], [Limit(1, "haproxy")]),
+    "grpc-unary": Figure("gRPC unary call", CPU, [Limit(0.5, "envoy")], [Limit(0.9, "haproxy")]),
     "grpc-stream": Figure(
-        "gRPC server stream of 100 messages", CPU, [Limit(0.5, "envoy")], [Limit(1, "haproxy")]
+        "gRPC server stream of 100 messages", CPU, [Limit(0.5, "envoy")], [Limit(0.9, "haproxy")]
     ),
-    "grpc-echo": Figure("gRPC two-way stream, one echo", CPU, [Limit(0.5, "envoy")], [Limit(1, "haproxy")]),
-    "websocket": Figure("WebSocket echo, 64 bytes", CPU, [Limit(1.3, "haproxy")], [Limit(1, "haproxy")]),
-    "large": Figure("1 MB response", CPU, [Limit(0.7, "haproxy")], [Limit(0.4, "haproxy")]),
+    "grpc-echo": Figure("gRPC two-way stream, one echo", CPU, [Limit(0.5, "envoy")], [Limit(0.9, "haproxy")]),
+    "websocket": Figure("WebSocket echo, 64 bytes", CPU, [Limit(1.3, "haproxy")], [Limit(0.9, "haproxy")]),
+    "large": Figure("1 MB response", CPU, [Limit(0.4, "haproxy")], [Limit(0.3, "haproxy")]),
     "connect": Figure(
-        "A new connection for each request", CPU, [Limit(1.15, "envoy")], [Limit(1.3, "haproxy")]
+        "A new connection for each request",
+        CPU,
+        [Limit(1.4, "haproxy"), Limit(1.15, "envoy")],
+        [Limit(1, "haproxy")],
     ),
     "connection-memory": Figure("Memory an idle connection", "KiB", [Limit(4)], [Limit(2.5)]),
-    "resident": Figure("Resident memory, idle", "MiB", [Limit(1, "envoy")], [Limit(40)]),
+    "resident": Figure("Resident memory, idle", "MiB", [Limit(54), Limit(1, "envoy")], [Limit(40)]),
+    "tls": Figure("TLS, keep-alive", CPU, [Limit(1.4, "haproxy")], [Limit(0.9, "haproxy")]),
+    "tls-connect": Figure(
+        "TLS, a new connection for each request", CPU, [Limit(1.2, "haproxy")], [Limit(1, "haproxy")]
+    ),
+    "tls-memory": Figure("Memory an idle TLS connection", "KiB", [Limit(40)], [Limit(20)]),
     "command": Figure("`drain-agent drain` starts up", "ms", [Limit(3, INTERPRETER)]),
 }
 
 
 def render(samples: Samples, titles: Mapping[str, str]) -> str:
-    """Costs, ratios and verdicts. `titles` names the proxies that ran."""
+    """Costs and ratios. `titles` names the proxies that ran."""
     measured = [(figure, samples[name]) for name, figure in FIGURES.items() if name in samples]
     compared = [(figure, values) for figure, values in measured if INTERPRETER not in values]
     peers = [name for name in titles if name != AGENT]
     tables = []
     if compared:
         costs = [
-            [figure.title, figure.unit, *(_number(statistics.median(values[name])) for name in titles)]
+            [
+                figure.title,
+                figure.unit,
+                *(_number(statistics.median(values[name])) if name in values else "" for name in titles),
+            ]
             for figure, values in compared
         ]
         tables.append(table(["Work", "Unit", *titles.values()], costs))
     if compared and peers and AGENT in titles:
         ratios = [
-            [figure.title, *(_with_spread(_ratios(values, peer)) for peer in peers)]
+            [figure.title, *(_with_spread(_ratios(values, peer)) if peer in values else "" for peer in peers)]
             for figure, values in compared
         ]
         tables.append(table(["The agent's cost, divided by", *(titles[peer] for peer in peers)], ratios))
+    for figure, values in measured:
+        if INTERPRETER in values:
+            ratio = _with_spread(_ratios(values, INTERPRETER))
+            tables.append(f"{figure.title} in {ratio} times a bare interpreter's time.")
+    return "\n\n".join(tables)
+
+
+def against_targets(samples: Samples, titles: Mapping[str, str]) -> str:
+    measured = [(figure, samples[name]) for name, figure in FIGURES.items() if name in samples]
     names = {**titles, INTERPRETER: "a bare interpreter"}
     verdicts = [
         [figure.title, *(_verdicts(limits, figure, values, names) for limits in (figure.must, figure.aim))]
         for figure, values in measured
         if figure.must and AGENT in values
     ]
-    if verdicts:
-        tables.append(table(["Work", "Must reach", "Aim for"], verdicts))
-    return "\n\n".join(tables)
+    return table(["Work", "Must reach", "Aim for"], verdicts)
 
 
 def _verdicts(

@@ -1,4 +1,4 @@
-"""Drain from 1,000 to 10,000 open WebSockets on default settings, and check that the cost stays linear."""
+"""Drain up to 10,000 WebSockets, put floods and stalled readers beside other clients, and run 100 agents."""
 
 import argparse
 import asyncio
@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks import backends, cli, machine, proxies
+from benchmarks import backends, cli, fairness, fleet, machine, proxies
 from benchmarks.websocket_echo import Client
 from tests.support.agent import Agent
 from tests.support.load import GOING_AWAY
@@ -124,7 +124,7 @@ def row(result: Drain) -> dict[str, str]:
     }
 
 
-async def measure(counts: Sequence[int], folder: Path) -> int:
+async def websockets(folder: Path, counts: Sequence[int]) -> int:
     file_limit = machine.raise_file_limit(2 * max(counts) + SPARE_DESCRIPTORS)
     app_port = free_port()
     drains = []
@@ -135,24 +135,35 @@ async def measure(counts: Sequence[int], folder: Path) -> int:
             drains.append(await drain(folder, app_port, count))
     print(f"{machine.describe()}.\n")
     print(cli.table(list(row(drains[0])), [list(row(result).values()) for result in drains]), end="\n\n")
-    verdicts = checks(drains)
-    for claim, holds in verdicts.items():
-        print(f"- {claim}: {'met' if holds else '**missed**'}.")
     for result in drains:
         if result.count < result.wanted:
             print(
-                f"- {result.wanted:,} WebSockets were **not run**. The limit of {file_limit:,} open files "
+                f"{result.wanted:,} WebSockets were **not run**. The limit of {file_limit:,} open files "
                 f"could not be raised, and at two for each connection it holds {result.count:,}."
             )
-    return 0 if all(verdicts.values()) else 1
+    return cli.verdict(checks(drains))
+
+
+async def measure(options: argparse.Namespace, folder: Path) -> int:
+    parts = {
+        "websockets": functools.partial(websockets, counts=options.counts),
+        "fairness": fairness.measure,
+        "fleet": fleet.measure,
+    }
+    status = 0
+    for name in options.parts:
+        status |= await parts[name](folder)
+        print()
+    return status
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.scale", description=__doc__)
     parser.add_argument(
-        "counts", nargs="*", type=cli.count, default=[1000, 3000, 10000], help="default: %(default)s"
+        "counts", nargs="*", type=cli.count, default=[1000, 3000, 10000], help="of WebSockets; %(default)s"
     )
-    return cli.run(functools.partial(measure, parser.parse_args().counts))
+    cli.add_choices(parser, "--parts", ["websockets", "fairness", "fleet"])
+    return cli.run(functools.partial(measure, parser.parse_args()))
 
 
 if __name__ == "__main__":
