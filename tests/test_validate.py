@@ -1,7 +1,9 @@
+import contextlib
 import http.server
 import os
 import signal
 import socket
+import ssl
 import threading
 import types
 from concurrent.futures import ThreadPoolExecutor
@@ -38,13 +40,21 @@ class App(http.server.BaseHTTPRequestHandler):
         pass
 
 
-@pytest.fixture
-def app():
+@contextlib.contextmanager
+def serving(tls=None):
     with http.server.ThreadingHTTPServer(("127.0.0.1", free_port()), App) as server:
         server.paths, server.handle_error = [], lambda *_: None
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True, do_handshake_on_connect=False)
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
+
+
+@pytest.fixture
+def app():
+    with serving() as server:
+        yield server
 
 
 @pytest.fixture
@@ -178,6 +188,15 @@ def test_tls_that_does_not_fit_the_app_is_named(validate, certificate, start_pro
     assert validate(APP_TLS="true", **tls).failed == ["App on port main: does not speak TLS"]
 
 
+def test_an_app_that_wants_a_client_certificate_cannot_be_behind_the_agents_tls(validate, certificate):
+    tls, context = certificate(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tls["TLS_CERT"])
+    context.verify_mode, context.maximum_version = ssl.CERT_REQUIRED, ssl.TLSVersion.TLSv1_2
+    with serving(context) as app:
+        assert "speaks TLS" in validate(APP_ADDRESS=app.server_port).warned[0]
+        assert "refuses the agent" in validate(APP_ADDRESS=app.server_port, APP_TLS=1, **tls).failed[0]
+
+
 @pytest.mark.parametrize(
     ("days", "mark", "words"),
     [
@@ -189,7 +208,9 @@ def test_tls_that_does_not_fit_the_app_is_named(validate, certificate, start_pro
     ],
 )
 def test_a_certificates_dates_are_judged(validate, certificate, days, mark, words):
-    (line,) = [line for line in validate(**certificate(*days)).text.splitlines() if line[6:].startswith("Certif")]
+    (line,) = [
+        line for line in validate(**certificate(*days)).text.splitlines() if line[6:].startswith("Certif")
+    ]
     assert (line.split()[0], words in line) == (mark, True)
 
 

@@ -79,7 +79,7 @@ async def _connect_tcp(
             sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 0)
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
         try:
-            await asyncio.get_running_loop().sock_connect(sock, target)
+            await _shake_hands(sock, target)
         except OSError as error:
             if error.errno != errno.EADDRNOTAVAIL:
                 raise
@@ -90,6 +90,20 @@ async def _connect_tcp(
             raise Inconclusive("no local port is free") from error
         on_failure.pop_all()
         return sock
+
+
+async def _shake_hands(sock: socket.socket, target: tuple[str, int]) -> None:
+    """On loopback the first call finishes the handshake, and the second finds that out with no wait.
+
+    A wait for a busy loop could outlast the 200 ms for which the kernel holds back the last packet.
+    """
+    with contextlib.suppress(BlockingIOError):
+        sock.connect(target)
+        return
+    try:
+        sock.connect(target)
+    except BlockingIOError:
+        await asyncio.get_running_loop().sock_connect(sock, target)
 
 
 def _exempt(sock: socket.socket) -> None:

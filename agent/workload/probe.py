@@ -4,13 +4,13 @@ import asyncio
 import contextlib
 import errno
 import socket
-import ssl
 from collections.abc import AsyncIterator
 from functools import cache
 from typing import Any
 
 from agent.base.address import LOOPBACK
 from agent.base.ports import Address
+from agent.base.tls import unverified_context
 from agent.protocols.http1.head import match_status_line
 from agent.protocols.proxy_header import proxy_header
 from agent.workload import dial
@@ -21,6 +21,7 @@ _BODY_BYTES = 64 * 1024
 _BODY_WAIT = 0.1
 _CLOSE_WAIT = 1.0
 _NO_TIME_LIMIT = 1e7  # seconds; asyncio insists on a limit for a TLS handshake
+_tls_context = cache(unverified_context)
 
 
 async def probe_port(address: Address, transparent: bool) -> str | None:
@@ -74,7 +75,7 @@ async def conversation(
     tls: dict[str, Any] = {}
     if check.tls:
         tls = {
-            "ssl": _unverified_tls(alpn),
+            "ssl": _tls_context((alpn,)),
             "server_hostname": check.address.host or "localhost",
             "ssl_handshake_timeout": _NO_TIME_LIMIT,
             "ssl_shutdown_timeout": _CLOSE_WAIT,
@@ -121,12 +122,3 @@ async def _final_status(reader: asyncio.StreamReader) -> int:
         async with asyncio.timeout(_BODY_WAIT):
             await reader.readexactly(_BODY_BYTES)
     return status
-
-
-@cache
-def _unverified_tls(alpn: str) -> ssl.SSLContext:
-    """As the kubelet does: a certificate names the service, never the loopback address that we call."""
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    context.set_alpn_protocols([alpn])
-    return context

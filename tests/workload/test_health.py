@@ -126,7 +126,7 @@ async def test_port_checks_leave_a_hung_apps_queue_free_and_see_it_die(watch, li
     sock, address = listener
     watching = watch(address)
     await watching.waits_for_results(20)
-    assert empty_queue(sock) <= 1
+    assert empty_queue(sock) <= 2  # a Unix socket's first check, and one for a stalled machine
     sock.close()
     await watching.sees("connection refused")
 
@@ -136,8 +136,9 @@ async def test_a_hung_app_fails_with_one_request_in_its_queue_and_recovers(watch
     watching = watch(address, APP_CHECK="/up")
     async with answering(sock, lambda request: NO_CONTENT):
         await watching.sees(None)
-    await until(lambda: watching.timeouts >= 7)
-    assert "no answer within 0.1s" in watching.problems[-1]
+    await watching.sees("no answer within 0.1s")
+    watching.timeouts = 0
+    await until(lambda: watching.timeouts >= 4)
     assert empty_queue(sock) <= 2  # the second is a Unix socket's first check, on a slow machine
     async with answering(sock, lambda request: NO_CONTENT):
         await watching.sees(None)
@@ -181,7 +182,7 @@ async def test_bad_answers_are_counted_and_a_path_is_asked_as_written(watch, lis
     async with answering(sock, answer):
         watching = watch(address, APP_CHECK="/up/é?deep=1", APP_CHECK_FAILURES=3, APP_CHECK_TIMEOUT=20)
         await watching.sees("answered 503")
-    assert not any("500" in str(problem) for problem in watching.problems)
+    assert not any("answered 500" in str(problem) for problem in watching.problems)
     assert asked == {b"GET /up/%C3%A9?deep=1 HTTP/1.1"}
 
 

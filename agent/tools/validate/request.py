@@ -20,6 +20,7 @@ from agent.workload.options import HttpCheck
 
 # It is how servers answer a PROXY header that they do not expect, or plain text on a TLS port.
 BAD_REQUEST = "answers a GET with 400"
+TLS_ALERT = "speaks TLS, but refuses the agent"
 
 
 async def send_request(port: Port, settings: Settings) -> list[Result]:
@@ -28,6 +29,9 @@ async def send_request(port: Port, settings: Settings) -> list[Result]:
     if (check := health_options(settings).check) and check.port_name == port.name:
         as_set = replace(as_set, target=check.target)
     answer = await _answer_to(as_set, settings)
+    if answer and answer.startswith(TLS_ALERT):
+        fix = "The agent shows no client certificate. If the app needs one, leave TLS to the app."
+        return [Result("FAIL", subject, answer, fix)]
     if answer and answer != BAD_REQUEST:
         return [Result("ok", subject, answer)]
 
@@ -78,7 +82,7 @@ async def _answer_to(way: HttpCheck, settings: Settings) -> str | None:
             except ssl.SSLError as error:
                 # Only a TLS server sends alerts. This one may just not offer the protocol that was asked for.
                 if "ALERT" in str(error.reason) and "APPLICATION_PROTOCOL" not in str(error):
-                    return f"speaks TLS, but refused the agent's request ({error.reason})"
+                    return f"{TLS_ALERT} ({error.reason})"
     return None
 
 
