@@ -274,7 +274,7 @@ class Agent:
             count = await count_bypassed(port.app_address for port in self._settings.all_ports)
         except OSError as error:
             log.debug("cannot look for connections that bypass the agent", error=str(error))
-            return
+            count = 0
         self._lifecycle.note_bypassed(count)
         if count:
             log.warning(

@@ -95,9 +95,13 @@ def test_prometheus_finds_agents_through_consul_and_keeps_their_drains_after_the
                 ("clean", "none", "http1", "graceful"),
                 ("forced", "confirmed", "http1", "forced"),
             ]
-            alerts = wait_until(lambda: prometheus.query('ALERTS{alertstate="firing"}'))
-            assert [(alert["alertname"], alert["app"]) for alert in alerts] == [
-                ("DrainForcedConnections", "web")
+            # The two agents share one app, so the second one's connection is a bypass to the first.
+            firing = 'ALERTS{alertstate="firing", app="web"}'
+            wait_until(lambda: len(prometheus.query(firing)) >= 2)
+            alerts = prometheus.query('ALERTS{alertstate="firing"}')
+            assert sorted(alert["alertname"] for alert in alerts) == [
+                "DrainBypassed",
+                "DrainForcedConnections",
             ]
 
             assert all("unconfirmed" in query for query in empty if not prometheus.query(query)), empty

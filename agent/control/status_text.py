@@ -27,7 +27,8 @@ def _rows(status: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if (consul := status["consul"])["mode"] != "off":
         yield "consul", consul["mode"]
         for service in consul["services"]:
-            yield "", f"{service['name']}: {'registered' if service['registered'] else 'not registered'}"
+            facts = (fact if service[fact] else f"not {fact}" for fact in ("registered", "offered"))
+            yield "", f"{service['name']} ({service['id']}): {', '.join(facts)}"
         if consul["error"]:
             yield "", f"error: {consul['error']}"
     if status["report"]:

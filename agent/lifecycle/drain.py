@@ -19,6 +19,7 @@ log = Logger(__name__)
 _FIRST_PROGRESS_LINE = 2.0
 _PROGRESS_LINES = 4  # in a drain that takes all of its time
 _RECOUNT = 0.02  # looking for a hand-over walks the connections, so it is not done for each close
+_BYPASS_PATIENCE = 2.0  # from the trigger: a quick drain waits this long for the count of bypasses
 _NAMED = 5  # connections in a log line or in `status`
 _EXPLANATIONS = {
     Problem.LISTENERS_CLOSED_EARLY: "closing the listeners: a router still sends new connections here",
@@ -56,6 +57,7 @@ class Drain:
         self._hand_over = hand_over
         self._left_to_the_app: set[Connection] = set()
         self._awaits_handover = False
+        self._awaits_bypassed_until = clock.time() + _BYPASS_PATIENCE
         self._next_progress_at = self._close_listeners_at = math.inf
         self._handover_at = self._give_up_handover_at = math.inf
 
@@ -104,7 +106,8 @@ class Drain:
         if now >= self.deadline and traffic.open_connections:
             self._cut_what_is_left(shedding)
         if now >= min(shedding.quiet_at, self.deadline) or (app_gone and not traffic.open_connections):
-            return None
+            ends_at = min(self._awaits_bypassed_until, self.deadline)
+            return ends_at if now < ends_at else None
         if now >= self._close_listeners_at and shedding.has_recent_arrival:
             self._close_listeners_at = math.inf
             self.note(Problem.LISTENERS_CLOSED_EARLY)
@@ -122,6 +125,10 @@ class Drain:
             self.tally.problems.add(problem)
             self._totals.problems[problem] += 1
             log.warning(_EXPLANATIONS[problem], problem=problem)
+
+    def note_bypassed(self, connections: int) -> None:
+        self.tally.bypassed_connections = connections
+        self._awaits_bypassed_until = -math.inf
 
     def waiting_for(self) -> str | None:
         if not (self.shedding and self.running):

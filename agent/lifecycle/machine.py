@@ -35,7 +35,7 @@ class Owner(Protocol):
     """Whoever runs the lifecycle."""
 
     def triggered(self) -> None:
-        """A drain has begun."""
+        """A drain has begun. Count the connections that bypass the agent, and call `note_bypassed`."""
 
     def reported(self, report: Report) -> None: ...
 
@@ -167,7 +167,8 @@ class Lifecycle:
     def note_bypassed(self, connections: int) -> None:
         self.totals.bypassed_connections += connections
         if self._drain:
-            self._drain.tally.bypassed_connections = connections
+            self._drain.note_bypassed(connections)
+            self._alarm.ring_by(self._clock.time())
 
     # What the relay observes.
 

@@ -7,6 +7,7 @@ on the app's port is a bypass unless the agent owns it or its other end.
 import asyncio
 import contextlib
 import os
+import re
 import socket
 import struct
 from collections.abc import AsyncIterator, Iterable
@@ -65,7 +66,7 @@ def _strangers(sockets: _Sockets, own: set[str], app_ends: set[str]) -> set[Ends
 async def _read_sockets(ports: set[str]) -> _Sockets:
     sockets = _Sockets()
     mapped_prefix = _as_the_kernel_prints("::ffff:0:0")[:24]
-    async for row in _rows():
+    async for row in _rows_naming(ports):
         _, local, remote, state, _, _, _, _, _, inode, *_ = row.split(maxsplit=10)
         local, remote = local.removeprefix(mapped_prefix), remote.removeprefix(mapped_prefix)
         if _port(remote) in ports:
@@ -77,12 +78,13 @@ async def _read_sockets(ports: set[str]) -> _Sockets:
     return sockets
 
 
-async def _rows() -> AsyncIterator[str]:
+async def _rows_naming(ports: set[str]) -> AsyncIterator[str]:
+    names_a_port = re.compile(f":({'|'.join(ports)}) ").search
     for table in TABLES:
         with contextlib.suppress(OSError), open(table) as rows:  # a kernel may have no IPv6
-            rows.readline()
             for number, row in enumerate(rows):
-                yield row
+                if names_a_port(row):
+                    yield row
                 if number % _BATCH == 0:
                     await asyncio.sleep(0)
 

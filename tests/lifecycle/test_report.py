@@ -79,3 +79,14 @@ def test_each_reason_for_not_becoming_ready_is_logged_once(caplog):
     for reason in ["refused"] * 3 + ["answered 500", "refused", "answered 500"]:
         world.lifecycle.app_checked(reason, gone=False)
     assert logged(caplog, "waiting for the app") == [{"reason": "refused"}, {"reason": "answered 500"}]
+
+
+@pytest.mark.parametrize(("counted_at", "ends_at", "reported"), [(1.5, 1.5, 3), (9, 2, 0)])
+def test_a_quick_drain_waits_a_little_for_the_count_of_bypasses(counted_at, ends_at, reported):
+    world = World.serving(min_delay=0, quiet=0)
+    world.counts_bypassed = False
+    world.lifecycle.stop("SIGTERM")
+    world.clock.call_later(counted_at, lambda: world.lifecycle.note_bypassed(3))
+    world.clock.move_to(10)
+    assert world.entered_at["drained"] == pytest.approx(ends_at, abs=0.01)
+    assert (world.reports[0]["bypassed_connections"], world.reports[0]["outcome"]) == (reported, "clean")

@@ -92,6 +92,7 @@ class World:
         self.admission = Admission.DIRECT
         self.waiting, self.in_the_kernel = [], []  # the protocols of clients that are not yet open
         self.hook_waits = False
+        self.counts_bypassed = True
         self.handovers = []  # when each was, and what was open then
         self._on_withdrawal_change = None
         self.timing = Timing(**DEFAULTS | timing)
@@ -180,6 +181,8 @@ class World:
 
     def triggered(self):
         self.triggered_at = self.clock.now
+        if self.counts_bypassed:
+            self.lifecycle.note_bypassed(0)
 
     def can_stop_app(self):
         return self.hook_waits
