@@ -11,11 +11,14 @@ from select import EPOLLIN, EPOLLOUT, EPOLLRDHUP
 from time import monotonic
 from typing import Protocol
 
+from agent.base.logs import Logger
 from agent.protocols.tracker import Tracker
 from agent.relay import sockets
 from agent.relay.buffers import SPLICE_BYTES, Buffers, Pipe
 from agent.relay.poller import Poller
 from agent.relay.sockets import Socket
+
+log = Logger(__name__)
 
 # Tracking costs time for each message, so 64 KiB of tiny ones would hold up everyone else. A side
 # reads less after a costly read, and more after a cheap one that filled its buffer.
@@ -126,6 +129,8 @@ class Side:
     def on_fault(self) -> None:
         if self.sock:
             self.owner.on_fault()
+        else:
+            log.exception("an internal error while a connection was closing")
 
     @property
     def ended_properly(self) -> bool:
@@ -222,13 +227,18 @@ class Side:
         assert self.sock
         try:
             count = self._plumbing.pipe.fill(self.sock.fileno(), most)
+        except BlockingIOError:
+            count = 0
         except OSError as error:
             self._read_failed(error)
             return
-        if not count:
-            self._end()
+        if not count:  # the end, or TCP's urgent byte, which only a plain read steps over
+            self._read(self._read_size)
             return
         self.peer._empty_pipe(count)
+        if count < SMALLEST_READ:
+            self._has_more = False
+            self._watch()
         self.heard_at = self._plumbing.moment.now
         self.flow.passed_much(self, count)
         self.flow.skipped(self, count)
@@ -324,8 +334,10 @@ class Side:
             count -= pipe.pour(self.sock.fileno(), count)
         except OSError as error:
             self._write_failed(error)
-        if count:
-            self.send(pipe.take(count))
+        finally:  # whatever went wrong, these bytes must not reach the pipe's next user
+            rest = pipe.take(count) if count else b""
+        if rest:
+            self.send(rest)
 
     def _write_failed(self, error: OSError) -> None:
         if isinstance(error, BlockingIOError):

@@ -9,10 +9,13 @@ import ssl
 from collections.abc import Callable
 from select import EPOLLIN, EPOLLOUT
 
+from agent.base.logs import Logger
 from agent.protocols.proxy_header import proxy_header_size
 from agent.relay.poller import Poller
 from agent.relay.side import Side
 from agent.relay.sockets import Socket
+
+log = Logger(__name__)
 
 # OpenSSL's memory buffers never shrink, so they are given one record's worth at a time.
 _RECORD_BYTES = 16 * 1024
@@ -98,6 +101,7 @@ class Handshake:
         self._poller.add_chore(self, self._step)
 
     def on_fault(self) -> None:
+        log.exception("an internal error in a TLS handshake")
         self._fail(OSError("an internal error"))
 
     def cancel(self) -> None:

@@ -148,6 +148,19 @@ def test_long_bodies_pass_unseen_and_the_next_message_is_still_found(start_rig, 
     assert sum(seen) < len(responses[0])
 
 
+def test_an_urgent_byte_does_not_stall_a_spliced_body(start_rig, raw_app):
+    client, app = raw_app.pair(start_rig().port, b"\0")
+    body = os.urandom(1_000_000)
+
+    def send():
+        client.send(body).sock.send(b"!", socket.MSG_OOB)
+        client.send(body)
+
+    with ThreadPoolExecutor() as pool:
+        pool.submit(send)
+        app.expect(body * 2)
+
+
 def test_a_connection_is_edited_only_once_it_is_told_something_and_not_after_a_resume(start_rig, raw_app):
     rig = start_rig()
     for opening, answer in [(GET, OK), (UPGRADE, UPGRADED), (b"\0", b"\0")]:
