@@ -18,6 +18,7 @@ from tests.transparent.networks import CLIENT, POD, Network
 NGINX, UVICORN, PLAIN = 8080, 8081, 8082
 NGINX_CONFIG = """
 daemon off;
+user root;
 master_process off;
 pid nginx.pid;
 events {}

@@ -56,7 +56,8 @@ def _listening_on(host: str) -> Iterator[tuple[AddressFamily, str | None]]:
         yield from ((AF_INET, None), (AF_INET6, None))
         return
     try:
-        family, *_, (address, *_) = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)[0]
+        # The listener also takes the least of a name's addresses, which puts IPv4 first.
+        family, *_, (address, *_) = min(socket.getaddrinfo(host, None, type=socket.SOCK_STREAM))
     except OSError as error:
         raise InterceptError(f"cannot look up the listener's host {host}: {error.strerror}", 2) from None
     yield family, None if ip_address(address).is_unspecified else str(address)
