@@ -56,6 +56,7 @@ class Instance:
         self.agent = stack.enter_context(Agent(folder, app_port, port=self.ports["web"], env=env, **settings))
         self._launcher = launcher.launch(self.agent.wait_phase("starting"), self._command)
         stack.callback(lambda: self._launcher.kill())
+        self.agent.wait_phase("serving")  # the adopted services have no check, so they are offered too soon
 
     def restart_app(self) -> None:
         self._launcher.signal()
