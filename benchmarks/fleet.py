@@ -27,6 +27,8 @@ NOISE_ALLOWANCE = 1.25  # a cost an instance that rises by less than this counts
 CATALOG_READS = ("health", "node")  # these reach Consul's servers; the node's own Consul answers the rest
 PATIENCE = 300
 
+Requests = Counter[tuple[str, str]]  # by operation and result
+
 
 @dataclass(frozen=True)
 class Fleet:
@@ -36,6 +38,7 @@ class Fleet:
     idle_requests: float  # a second
     idle_catalog_reads: int
     rollout_catalog_reads: int
+    failed_requests: int  # a Consul that is short of CPU shows here, and the retries count as reads
     confirmed: int
 
 
@@ -64,7 +67,7 @@ async def run_fleet(folder: Path, app_port: int, size: int) -> Fleet:
 
         cli.progress(f"replacing {size} agents")
         new: list[Agent] = []
-        requests: Counter[str] = Counter()
+        requests: Requests = Counter()
         for batch in batches:
             new += await instances.start(len(batch))
             requests += await _retire(batch)
@@ -76,6 +79,7 @@ async def run_fleet(folder: Path, app_port: int, size: int) -> Fleet:
             idle_requests=idle.total() / seconds,
             idle_catalog_reads=_catalog_reads(idle),
             rollout_catalog_reads=_catalog_reads(requests) - _catalog_reads(before + idle),
+            failed_requests=sum(count for (_, result), count in requests.items() if result != "ok"),
             confirmed=sum(agent.report["withdrawal"] == "confirmed" for agent in old),
         )
 
@@ -89,7 +93,7 @@ async def _offered(agent: Agent) -> None:
     await until(is_offered, "an agent to be offered", PATIENCE)
 
 
-async def _retire(agents: list[Agent]) -> Counter[str]:
+async def _retire(agents: list[Agent]) -> Requests:
     """They are drained before they are stopped, so that their counters can still be read."""
     for done in await asyncio.gather(*(asyncio.to_thread(agent.cli, "drain") for agent in agents)):
         done.check_returncode()
@@ -101,18 +105,18 @@ async def _retire(agents: list[Agent]) -> Counter[str]:
     return requests
 
 
-def _requests(agents: list[Agent]) -> Counter[str]:
-    requests: Counter[str] = Counter()
+def _requests(agents: list[Agent]) -> Requests:
+    requests: Requests = Counter()
     for agent in agents:
         for family in text_string_to_metric_families(agent.get("/metrics")[1]):
             for sample in family.samples:
                 if sample.name == "drain_agent_consul_requests_total":
-                    requests[sample.labels["operation"]] += int(sample.value)
+                    requests[sample.labels["operation"], sample.labels["result"]] += int(sample.value)
     return requests
 
 
-def _catalog_reads(requests: Counter[str]) -> int:
-    return sum(requests[operation] for operation in CATALOG_READS)
+def _catalog_reads(requests: Requests) -> int:
+    return sum(count for (operation, _), count in requests.items() if operation in CATALOG_READS)
 
 
 def _connections_to(port: int) -> int:
@@ -141,6 +145,7 @@ def row(fleet: Fleet) -> dict[str, object]:
         "Idle: requests a second, each": f"{fleet.idle_requests / fleet.size:.1f}",
         "Idle: catalog reads": fleet.idle_catalog_reads,
         "Rollout: catalog reads, each": f"{fleet.rollout_catalog_reads / fleet.size:.1f}",
+        "Failed requests": fleet.failed_requests,
         "Withdrawals confirmed": fleet.confirmed,
     }
 

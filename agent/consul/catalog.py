@@ -93,7 +93,8 @@ class CatalogEntry:
         except ConsulError as error:
             self._faults.report(self, error.headline, str(error))
             self._failures += 1
-            return backoff(self._failures)
+            # A fleet must not keep up the pressure on servers that are in trouble.
+            return max(backoff(self._failures), self._next_pause())
         self._failures, self._index = 0, listing.index
         if state is not self.state or not self.is_fresh:
             self.state, self.is_fresh = state, True
