@@ -67,3 +67,15 @@ def test_clean_beside_a_loss_fails_unless_the_agent_could_not_see_it():
 
 def test_a_run_that_could_not_be_made_fails_its_row():
     assert verdict.fails(ROW, rounds([run()], ["the agent exited"]))
+
+
+def test_a_known_race_excuses_only_as_many_failures_as_its_row_names():
+    racing = replace(ROW, by_chance=2)
+    assert not verdict.fails(racing, rounds([run()], [run("forced", failed=2)]))
+    assert verdict.fails(racing, rounds([run()], [run("forced", failed=3)]))
+
+
+@pytest.mark.parametrize(("way", "fails"), [(Way.DEFAULTS, False), (Way.ADVISED, True)])
+def test_the_agent_answers_for_what_is_inside_tls_only_where_it_ends_it(way, fails):
+    results = {Way.DELAY: run(failed=5), Way.DEFAULTS: run("clean"), Way.ADVISED: run("clean")}
+    assert verdict.fails(ROWS["tls-http1-again"], [results | {way: run("clean", failed=1)}]) is fails

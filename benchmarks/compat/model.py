@@ -77,10 +77,16 @@ class Row:
     agent_ends_tls: bool = False
     # Why work can fail here with no sign of it at the agent.
     unseen: str = ""
+    # How many calls the app's own graceful stop can lose to a race, though in most runs it loses none.
+    by_chance: int = 0
 
     @property
     def ways(self) -> list[Way]:
         return list(Way) if self.advice or self.agent_ends_tls else [Way.DELAY, Way.DEFAULTS]
+
+    def is_opaque(self, way: Way) -> bool:
+        """Whether the agent only relays TLS, and so sees no request."""
+        return self.tls is Tls.APP and not (self.agent_ends_tls and way is Way.ADVISED)
 
     @property
     def stop_signal(self) -> signal.Signals:

@@ -55,20 +55,26 @@ MCP_STATELESS = Server("MCP without sessions", "mcp.js", "stateless")
 
 BUSY = Load("back to back", work_ms=400, pause_ms=0)
 OVERLAPPING = replace(BUSY, title="overlapping", shared=True)
+RACING = replace(BUSY, title="10 back to back", workers=10, work_ms=800)
 PAUSED = Load("with pauses", work_ms=40)
 LONG = Load("a 9 s call", long_ms=9000)
+VERY_LONG = Load("a 16.5 s call", long_ms=16500)
 CALLS = Load("2 s calls", work_ms=2000, pause_ms=1000)
 UPLOAD = Load("a 9 s upload")
 DOWNLOAD = Load("a 3 MB answer", workers=2, long_bytes=3_000_000)
 EAGER_DOWNLOAD = replace(DOWNLOAD, title="a 3 MB answer, then a POST", eager=True)
 # A stream must be older than DRAIN_TIMEOUT for `auto` to take it for an endless one.
 STREAM = Load("a stream", lead=16)
-QUIET_STREAM = replace(STREAM, title="a silent stream")
+QUIET_STREAM = Load("a silent stream")
 PAGE = replace(BUSY, title="fetch and EventSource", lead=STREAM.lead)
 IDLE = Load("idle")
 
 AUTO = {"STREAM_GRACE": "auto"}
 ALL_AT_ONCE = {"STREAM_GRACE": "0", "SPREAD": "0", "QUIET": "100ms"}
+PATIENT = {"WS_REPLY_WAIT": "10s"}
+LATE = {"MIN_DELAY": "15s"}
+UNREAD = "the agent does not read messages, so it cannot know that an answer is still due"
+REFUSED = "a refused stream is safe to repeat, and the agent cannot know whether the client does"
 NO_SESSION = "the session ends with the old instance, and calls fail at the new one"
 
 _ROWS = [
@@ -89,7 +95,7 @@ _ROWS = [
     Row("httpx-http2-long", HTTPX_2, LONG, NODE_APP),
     Row("httpx-http2-paused", HTTPX_2, PAUSED, NODE_APP),
     Row("httpx-http2-overlapping", HTTPX_2, OVERLAPPING, NODE_APP),
-    Row("node-http2", NODE_2, BUSY, NODE_APP, graceful=True),
+    Row("node-http2", NODE_2, RACING, NODE_APP, graceful=True, unseen=REFUSED, by_chance=2),
     Row("node-http2-upload", NODE_UPLOAD, UPLOAD, NODE_APP),
     Row("curl-http2", CURL_2, LONG, NODE_APP, tls=Tls.BALANCER),
     Row("chromium-http2", CHROMIUM_2, PAGE, NODE_APP, tls=Tls.BALANCER, advice=AUTO),
@@ -97,16 +103,16 @@ _ROWS = [
     Row("grpcio", GRPCIO, BUSY, GRPCIO_APP, graceful=True),
     Row("grpcio-stream", GRPCIO_STREAM, STREAM, GRPCIO_APP, advice=AUTO),
     Row("grpc-js", GRPC_JS, OVERLAPPING, GRPCIO_APP),
-    Row("grpc-js-silent", GRPC_JS_QUIET, QUIET_STREAM, GRPCIO_APP, front=Front.PACKETS, advice=AUTO),
-    Row("connect", CONNECT, BUSY, CONNECT_APP, graceful=True),
+    Row("grpc-js-silent", GRPC_JS_QUIET, QUIET_STREAM, GRPCIO_APP, front=Front.PACKETS),
+    Row("connect", CONNECT, RACING, CONNECT_APP, graceful=True, unseen=REFUSED, by_chance=2),
     Row("connect-stream", CONNECT_STREAM, STREAM, CONNECT_APP, advice=AUTO),
     Row("connect-grpc-web", GRPC_WEB, STREAM, CONNECT_APP_1, advice=AUTO),
     Row("connect-hpack", NO_HEADER_TABLE, STREAM, GRPCIO_APP, advice=AUTO),
     # WebSockets, event streams and long polls
     Row("graphql-ws", GRAPHQL, CALLS, GRAPHQL_APP),
-    Row("graphql-ws-long", GRAPHQL, LONG, GRAPHQL_APP, advice={"WS_REPLY_WAIT": "10s"}),
-    Row("graphql-ws-subscribed", GRAPHQL_SUBSCRIBED, LONG, GRAPHQL_APP, advice={"WS_REPLY_WAIT": "10s"}),
-    Row("socket.io-websocket", SOCKET_IO, LONG, SOCKET_IO_APP, advice={"WS_REPLY_WAIT": "10s"}),
+    Row("graphql-ws-long", GRAPHQL, LONG, GRAPHQL_APP, advice=PATIENT, unseen=UNREAD),
+    Row("graphql-ws-subscribed", GRAPHQL_SUBSCRIBED, LONG, GRAPHQL_APP, advice=LATE, unseen=UNREAD),
+    Row("socket.io-websocket", SOCKET_IO, CALLS, SOCKET_IO_APP),
     Row(
         "socket.io-polling",
         SOCKET_IO_POLLING,
@@ -117,7 +123,7 @@ _ROWS = [
     Row("eventsource", EVENTSOURCE, STREAM, EXPRESS_GZIP, advice=AUTO),
     Row("fetch-event-source", FETCH_EVENT_SOURCE, STREAM, EXPRESS, advice=AUTO | {"STREAM_END": "abrupt"}),
     Row("mcp-sse", MCP_SSE, PAUSED, MCP_APP, advice=ALL_AT_ONCE, unseen=NO_SESSION),
-    Row("mcp-sessions", MCP, PAUSED, MCP_APP, advice={"STREAM_GRACE": "0"}, unseen=NO_SESSION),
+    Row("mcp-sessions", MCP, PAUSED, MCP_APP, unseen=NO_SESSION),
     Row("mcp-stateless", MCP, BUSY, MCP_STATELESS),
     # Slow links and meshes
     Row("slow-http1", UNDICI_1, EAGER_DOWNLOAD, NGINX, front=Front.SLOW_LINK),
@@ -129,8 +135,8 @@ _ROWS = [
     Row("envoy-http-grpc", GRPCIO_STREAM, STREAM, GRPCIO_APP, front=Front.ENVOY_HTTP, advice=AUTO),
     Row("envoy-http-websocket", GRAPHQL, CALLS, GRAPHQL_APP, front=Front.ENVOY_HTTP),
     # TLS that the agent only relays, and TLS that it ends
-    Row("tls-relayed", HTTPX_1, BUSY, UVICORN, graceful=True, tls=Tls.APP),
-    Row("tls-relayed-sudden", HTTPX_1, LONG, UVICORN, tls=Tls.APP),
+    Row("tls-relayed", HTTPX_1, RACING, UVICORN, graceful=True, tls=Tls.APP, by_chance=2),
+    Row("tls-relayed-sudden", HTTPX_1, VERY_LONG, UVICORN, tls=Tls.APP, advice={"HANDOVER": "off"}),
     *(
         Row(f"tls-{name}-{app}", client, load, server, tls=tls, agent_ends_tls=True)
         for name, client, load, server in [

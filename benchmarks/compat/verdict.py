@@ -44,11 +44,14 @@ def _faults_of_run(
     reasons = Counter(losses.failed.values()).most_common(1)
     lost = f"{losses} ({reasons[0][0][:200]})" if reasons else str(losses)
     # Whether a client comes back is its own choice, so the agent never sees that one is stranded.
-    if result.outcome == "clean" and (losses.failed or losses.repeated) and not row.unseen:
+    is_visible = (losses.failed or losses.repeated) and not (row.unseen or row.is_opaque(way))
+    if result.outcome == "clean" and is_visible:
         yield "untrue", f"reported `clean` beside {lost}"
     if way is not row.ways[-1] or not delays:
         return
-    if any(count > max(run.losses.counts[kind] for run in delays) for kind, count in losses.counts.items()):
+    worst = {kind: max(run.losses.counts[kind] for run in delays) for kind in losses.counts}
+    worst["failed"] = max(worst["failed"], row.by_chance)
+    if any(count > worst[kind] for kind, count in losses.counts.items()):
         yield "worse", f"had {lost}, where the delay had {'; '.join(str(run.losses) for run in delays)}"
     elif row.agent_ends_tls and any(losses.counts.values()):
         yield "worse", f"had {lost}, where it ends TLS and nothing may be lost"
