@@ -67,7 +67,7 @@ def test_any_other_client_is_told_once_it_has_read_its_slow_answer(fields, wire)
 
 
 def test_a_request_that_follows_the_ack_shows_that_it_was_no_pause(wire):
-    connect(wire)
+    connect(wire).wait(1)
     assert wire.leave() + wire.wait(0.03) == PING
     assert wire.client(ACK + ask(1)) == ask(1)
     assert wire.wait(10) == b""
@@ -161,7 +161,8 @@ def test_busy_httpx_has_new_streams_refused_until_the_open_ones_are_answered(wir
 
 
 def test_a_refused_stream_waits_only_so_long(wire):
-    connect(wire, HTTPX).leave()
+    connect(wire, HTTPX).wait(1)
+    wire.leave()
     wire.client(ask(1))
     assert goaway(0) not in wire.wait(3.9)
     assert wire.wait(0.2) == goaway(0)
@@ -201,7 +202,7 @@ def test_after_a_resume_the_connection_is_only_watched(wire):
 
 
 def test_a_resume_waits_for_the_ack_that_the_app_must_not_see(wire):
-    connect(wire)
+    connect(wire).wait(1)
     assert wire.leave() + wire.wait(0.03) + wire.resume() + wire.wait(5) == PING
     assert not wire.editor.is_passive
     assert wire.client(ACK) == b""
@@ -213,3 +214,23 @@ def test_a_health_checkers_one_request_is_no_traffic(wire):
     assert not wire.tracker.carries_traffic
     wire.client(ask(3))
     assert wire.tracker.carries_traffic
+
+
+def test_a_client_that_has_just_connected_gets_time_for_its_first_request(wire):
+    assert connect(wire).leave() + wire.wait(1) == b""
+    assert wire.wait(0.03) == PING
+
+
+@pytest.mark.parametrize(("delay", "forced"), [(0.1, True), (2, False)])
+@pytest.mark.parametrize("by_reset", [False, True])
+def test_requests_that_a_client_drops_on_our_goaway_count_as_forced(by_reset, delay, forced, wire):
+    connect(wire).client(ask(1))
+    wire.leave()
+    stream = call_back_to_back(wire, 1, count=9, seconds=0.1)
+    assert wire.wait(0.1) == WARNING
+    wire.wait(delay)
+    if by_reset:
+        wire.client(reset(stream, 8))
+    else:
+        wire.editor.client_ended()
+    assert wire.out.forced == forced

@@ -7,6 +7,7 @@ import grpc
 import pytest
 from hyperframe import frame as h2
 
+from tests.protocols.http2_peers import SETTINGS_ACK, answer
 from tests.support.messages import (
     GET,
     H2C,
@@ -194,3 +195,46 @@ def test_every_request_that_h2load_started_is_answered(start_agent, start_proces
         summary = load.communicate(timeout=60)[0]
     assert int(re.search(r"(\d+) succeeded", summary)[1]) >= relayed
     assert set(agent.closed()) == {GRACEFUL}
+
+
+def test_curl_sees_an_event_stream_end_after_a_whole_event(serve, raw_app):
+    agent = serve(STREAM_GRACE="0")
+    command = [require("curl"), "-sN", "--noproxy", "*", "--http2-prior-knowledge", f"127.0.0.1:{agent.port}"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as curl:
+        app = raw_app.accept().expect(PREFACE)
+        while not isinstance(app.read_frame(), h2.HeadersFrame):
+            pass
+        app.send(SETTINGS + SETTINGS_ACK + answer(1, "text/event-stream") + data(1, b"data: 1\n"))
+        assert curl.stdout.readline() == b"data: 1\n"
+        agent.signal()
+        app.send(data(1, b"\n"))
+        assert (curl.communicate(timeout=60)[0], curl.returncode) == (b"\n", 0)
+    assert agent.closed() == {GRACEFUL: 1}
+
+
+async def test_a_grpc_call_with_no_reply_gets_status_14_at_the_deadline(start_agent):
+    app_port, arrived = free_port(), asyncio.Event()
+
+    async def never(*_):
+        arrived.set()
+        await asyncio.Event().wait()
+
+    methods = {"Never": grpc.unary_unary_rpc_method_handler(never)}
+    server = grpc.aio.server(handlers=[grpc.method_handlers_generic_handler("test", methods)])
+    server.add_insecure_port(f"127.0.0.1:{app_port}")
+    await server.start()
+    try:
+        agent = await start_agent(app_port, TIMEOUT="2s").reaches("serving")
+        options = [("grpc.enable_http_proxy", 0)]
+        async with grpc.aio.insecure_channel(f"127.0.0.1:{agent.port}", options) as channel:
+            call = channel.unary_unary("/test/Never")(b"")
+            await arrived.wait()
+            agent.signal()
+            assert (await call.code(), await call.details()) == (
+                grpc.StatusCode.UNAVAILABLE,
+                "the server is draining",
+            )
+        await until(lambda: not agent.running)
+        assert agent.closed() == {("http2", "forced"): 1}
+    finally:
+        await server.stop(None)

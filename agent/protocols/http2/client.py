@@ -36,11 +36,13 @@ class Client:
         "initial_window",
         "is_checker",
         "manner",
+        "opened_at",
         "owed_table_sizes",
         "table_size",
     )
 
-    def __init__(self) -> None:
+    def __init__(self, opened_at: float) -> None:
+        self.opened_at = opened_at
         self.manner = Manner.NEEDS_PAUSE
         self.is_checker = False
         self.initial_window = h2.DEFAULT_WINDOW

@@ -18,6 +18,8 @@ PING_PAYLOAD = b"draining"
 PAUSE = 0.025  # longer than a client takes between a response and a request that follows at once
 PROBE_PATIENCE = 0.2
 ACK_PATIENCE = 1.0
+FIRST_REQUEST_PATIENCE = 1.0
+REACTION_TIME = 1.0  # A client that drops its requests this soon after a GOAWAY does so because of it.
 REFUSAL_PATIENCE = 4.0  # httpx gives up on a request after 5 s
 # A connection that opens this many streams without a pause, over this long, would not pause for a plain
 # shutdown either. So waiting any longer would save it nothing.
@@ -51,6 +53,7 @@ class Departure:
         self._pause: tuple[int, float] | None = None  # the highest stream, and since when none is open
         self._refused = self._nudges = 0
         self._first_refused_at = math.inf
+        self._heard_at: float | None = None  # when the client probably had our first GOAWAY
 
     def leave(self, now: float) -> None:
         if self.stage is Stage.SERVING:
@@ -77,10 +80,17 @@ class Departure:
             self.settings_out += 1
             self._first_refused_at = now
 
-    def close_now(self) -> None:
-        """Name the last stream without a warning."""
+    @property
+    def reacts_until(self) -> float:
+        """Until when the requests that the client drops are taken to have failed on our GOAWAY."""
+        if self._heard_at is None or self._tracker.peer.manner is Manner.TOLERANT:
+            return -math.inf
+        return self._heard_at + REACTION_TIME
+
+    def close_now(self, now: float) -> None:
+        """Name the last stream, whether or not there has been a warning."""
         if self.stage is not Stage.CLOSING and self._fix_last_stream():
-            self._frames.append(h2.goaway(min(self.last_stream, self._tracker.goaway_last)))
+            self._send_goaway(self.last_stream, now)
             self.stage, self.due_at = Stage.CLOSING, math.inf
 
     def advance(self, now: float) -> None:
@@ -95,7 +105,7 @@ class Departure:
         if self.stage is Stage.REFUSING:
             self._refuse(now)
         if self.stage is Stage.WARNED and (not self.pings_out or self._client_had(ACK_PATIENCE, now)):
-            self.close_now()
+            self.close_now(now)
 
     def _time_pause(self, now: float) -> None:
         tracker = self._tracker
@@ -103,7 +113,11 @@ class Departure:
             self._pause = None
             if self.stage is Stage.PROBING:
                 self.stage = Stage.WAITING
-        if not self._pause and not tracker.requests_in_flight:
+        if self._pause or tracker.requests_in_flight:
+            return
+        # A client that has only just connected is not pausing: its first request is on the way.
+        first_request_by = min(tracker.peer.opened_at + FIRST_REQUEST_PATIENCE, self._late_at)
+        if tracker.highest_stream or self._reached(first_request_by, now):
             self._pause = tracker.highest_stream, now
 
     def _wait(self, now: float) -> None:
@@ -114,7 +128,7 @@ class Departure:
         elif manner is Manner.TOLERANT or self._will_not_pause(now):
             self._warn(now)
         elif self._pause and manner is Manner.NEEDS_NO_STREAM:
-            self.close_now()
+            self.close_now(now)
         elif self._pause and self._reached(self._pause[1] + PAUSE, now):
             self._ping()
             self._enter(Stage.PROBING, now)
@@ -126,13 +140,13 @@ class Departure:
         elif self._client_had(PROBE_PATIENCE, now):
             # A client that does not read while idle would meet both GOAWAYs after sending its next request.
             # It can repeat that request only if the first GOAWAY that it reads leaves it out.
-            self.close_now()
+            self.close_now(now)
 
     def _refuse(self, now: float) -> None:
         if self._refused and self._reached(
             min(self._first_refused_at + REFUSAL_PATIENCE, self._late_at), now
         ):
-            self.close_now()
+            self.close_now(now)
         elif not self._pause or self.pings_out:
             return
         elif self._nudges < self._refused:
@@ -143,7 +157,7 @@ class Departure:
         else:
             had_all_at = self._acked_at if self._refused else min(self._out.delivered_at, self._late_at)
             if self._reached(max(self._pause[1], had_all_at) + LULL, now):
-                self.close_now()
+                self.close_now(now)
 
     def _will_not_pause(self, now: float) -> bool:
         """Whether to give up on a pause. Only a connection that keeps opening streams gains by that."""
@@ -164,9 +178,14 @@ class Departure:
         return stream in tracker.streams or stream in tracker.answered_uploads
 
     def _warn(self, now: float) -> None:
-        self._frames.append(h2.goaway(self._tracker.goaway_last))
+        self._send_goaway(h2.MAX_STREAM_ID, now)
         self._ping()
         self._enter(Stage.WARNED, now)
+
+    def _send_goaway(self, last_stream: int, now: float) -> None:
+        self._frames.append(h2.goaway(min(last_stream, self._tracker.goaway_last)))
+        if self._heard_at is None:
+            self._heard_at = max(now, self._out.delivered_at)
 
     def _ping(self) -> None:
         self._frames.append(_PING)

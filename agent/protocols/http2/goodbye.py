@@ -79,15 +79,23 @@ class Http2Goodbye(Goodbye[Http2]):
         self._endings.stay()
 
     def advance(self, now: float) -> None:
+        self._now = now
         if now >= self._endings.survey_at:
             self._endings.survey(now)
         self._take_due_steps(now)
-        times = (self._departure.due_at, self._endings.survey_at, self._last_call_at, self._uploads_stall_at)
+        times: tuple[float, ...] = (
+            self._departure.due_at,
+            self._endings.survey_at,
+            self._last_call_at,
+            self._uploads_stall_at,
+        )
+        times += (self._departure.reacts_until,)
         # A step that is overdue waits for the end of a frame, and so for a read.
         self.wake_at = math.inf if self.out.finished else min(t if t > now else math.inf for t in times)
 
     def client_ended(self) -> None:
         self.out.to_app.append(self._client_frames.release())
+        self.out.forced |= bool(self.tracker.streams) and self._now < self._departure.reacts_until
 
     def app_ended(self, cuts: bool) -> None:
         if not self.out.finished:
@@ -142,7 +150,7 @@ class Http2Goodbye(Goodbye[Http2]):
         # After a dropped header block, the app could misread any new request.
         must_refuse = self._dropped_header_block and departure.stage is not Stage.REFUSING
         if must_refuse or gives_up_uploads or (is_last_call and tracker.is_grpc):
-            departure.close_now()
+            departure.close_now(now)
         departure.advance(now)
         self._to_client(self._for_client.take())
         endings.end_those_at_a_boundary()
@@ -151,7 +159,7 @@ class Http2Goodbye(Goodbye[Http2]):
             endings.end_all_calls()
         if endings.ended and not tracker.requests_in_flight and departure.stage is Stage.WAITING:
             # The client will open its stream again at once, and must not do so on this connection.
-            departure.close_now()
+            departure.close_now(now)
             self._to_client(self._for_client.take())
         if departure.stage is Stage.CLOSING and (gives_up_uploads or not tracker.requests_in_flight):
             self.out.forced |= gives_up_uploads
@@ -179,6 +187,8 @@ class Http2Goodbye(Goodbye[Http2]):
                 return self._check_trailers
             self._reset(stream)
             return Fate.DROP
+        if kind == h2.RST_STREAM and len(self.tracker.streams) == 1 and stream in self.tracker.streams:
+            self.out.forced |= self._now < departure.reacts_until
         if kind == h2.WINDOW_UPDATE and length == 4:
             return self._take_back_our_share
         return Fate.PASS

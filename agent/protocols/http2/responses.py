@@ -25,7 +25,7 @@ def _huffman_start(text: bytes) -> bytes:
 
 
 _SPELLINGS = [*_STREAM_TYPES, *map(_huffman_start, _STREAM_TYPES)]
-SHORTEST_SPELLING = min(map(len, _SPELLINGS))
+SHORTEST_SPELLING = 2 + min(map(len, _SPELLINGS))  # with a byte each for the name and the length
 find_stream_type = re.compile(b"|".join(map(re.escape, _SPELLINGS))).search
 is_grpc_type = re.compile(rb"application/grpc(?:$|[+;])").match
 _find_control_byte = re.compile(rb"[\0-\x08\x0b\x0c\x0e-\x1f]").search

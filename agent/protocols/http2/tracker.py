@@ -38,6 +38,8 @@ from agent.protocols.streams.stream import Stream
 from agent.protocols.tracker import MAX_HEAD_BYTES, MAX_STREAMS, Context, Opaque, Request, Tracker
 
 _WHOLE_AND_LAST = END_HEADERS | END_STREAM
+_WITHOUT_BODY = _WHOLE_AND_LAST, _WHOLE_AND_LAST | HAS_PRIORITY
+_BEFORE_BODY = END_HEADERS, END_HEADERS | HAS_PRIORITY
 _KEPT_BYTES = 256  # of a request's header block, which begins with its method and path
 
 # When a request began. One with no body also keeps its HEADERS frame's flags and first bytes, unread.
@@ -49,8 +51,11 @@ class Http2(Tracker):
         "_block",
         "_context",
         "_first_block",
+        "_moment",
+        "_opens_plainly",
         "_reader",
         "_reads_heads",
+        "_requests",
         "answered_uploads",
         "app",
         "client",
@@ -72,7 +77,7 @@ class Http2(Tracker):
     def __init__(self, context: Context) -> None:
         self.client = Direction(skip=len(PREFACE))
         self.app = Direction()
-        self.peer = Client()
+        self.peer = Client(context.moment.now)
         self.streams: dict[int, Opening] = {}  # those whose response has not ended, the oldest first
         self.replies: dict[int, Stream] = {}  # those of them whose content is followed
         self.polls: dict[int, None] = {}  # those of them that are declared long polls, and unanswered
@@ -87,7 +92,8 @@ class Http2(Tracker):
         self.is_mixed = False  # whether a response has ended with DATA, as no gRPC call does
         self.window = DEFAULT_WINDOW  # how much DATA the client will still take on the connection
         self.credit: dict[int, int] = {}  # the same for a stream, less the initial window
-        self._context = context
+        self._context, self._moment, self._requests = context, context.moment, context.requests
+        self._opens_plainly = False  # whether a new stream needs no closer look
         self._first_block: bytes | None = b""  # None once it has been judged
         self._block: bytes | None = None  # the part of the app's header block that has passed
         self._reader: ResponseReader | None = None
@@ -106,50 +112,45 @@ class Http2(Tracker):
         side, pos = self.client, 0
         if side.remaining or side.header:
             data, pos = side.resume(data)
-        size, requests = len(data), 0
+        size, opened = len(data), 0
         while (start := pos + HEADER_BYTES) <= size:
             high, length, kind, flags, stream = unpack_header(data, pos)
             if high or stream < 0:
                 length, stream = length + (high << 16), stream & MAX_STREAM_ID
             pos = start + length
-            if kind == DATA:
-                if not self.is_grpc and flags & END_STREAM and self.uploads.pop(stream, True):
-                    self.answered_uploads.pop(stream, None)
-            elif kind == HEADERS and stream > self.highest_stream:
+            if kind == HEADERS and stream > self.highest_stream:
                 self.highest_stream = stream
-                requests += 1
-                if flags != END_HEADERS and flags != _WHOLE_AND_LAST:
-                    side.in_header_block = not flags & END_HEADERS
-                if self._first_block is not None:
-                    self._read_first_block(kind, flags, data, start, pos)
-                if stream > self.goaway_last:
-                    continue
-                context = self._context
-                if flags == END_HEADERS or not flags & END_STREAM:
-                    self.streams[stream] = context.moment.now
+                opened += 1
+                if not self._opens_plainly:
+                    self._open(flags, stream, data, start, pos)
+                elif flags in _WITHOUT_BODY and pos <= size and length <= _KEPT_BYTES:
+                    self.streams[stream] = self._moment.now, flags, data[start:pos]
+                elif flags in _BEFORE_BODY:
+                    self.streams[stream] = self._moment.now
                     if not self.is_grpc:
                         self.uploads[stream] = None
-                elif pos <= size and length <= _KEPT_BYTES and not context.long_poll_paths:
-                    self.streams[stream] = context.moment.now, flags, data[start:pos]
                 else:
-                    self._open_without_body(flags, stream, data, start, pos)
+                    self._open(flags, stream, data, start, pos)
+            elif kind == DATA:
+                if flags and not self.is_grpc and flags & END_STREAM and self.uploads.pop(stream, True):
+                    self.answered_uploads.pop(stream, None)
             elif kind != WINDOW_UPDATE:
                 self._other_client_frame(kind, flags, stream, data, start, pos)
             elif not self.is_grpc:
                 side.collect(partial(self._grant, stream), data, start, start + min(length, 4))
         if pos != size:
             side.stop(data, pos)
-        if requests:
-            self._context.requests["http2"] += requests
-            if len(self.streams) + len(self.answered_uploads) > MAX_STREAMS:
+        if opened:
+            self._requests["http2"] += opened
+            if len(self.streams) > MAX_STREAMS:
                 return Opaque("streams")
         return None
 
     def from_app(self, data: bytes) -> Tracker | None:
-        side, replies, pos = self.app, self.replies, 0
+        side, pos = self.app, 0
         if side.remaining or side.header:
             data, pos = side.resume(data)
-        size = len(data)
+        size, is_grpc, replies = len(data), self.is_grpc, self.replies
         if not self.settings_seen and size >= HEADER_BYTES:
             if data[3] != SETTINGS:
                 return Opaque("unparsable")
@@ -159,12 +160,24 @@ class Http2(Tracker):
             if high or stream < 0:
                 length, stream = length + (high << 16), stream & MAX_STREAM_ID
             pos = start + length
-            if kind == DATA:
-                if not self.is_grpc:
+            if kind == HEADERS:
+                if (
+                    (flags != END_HEADERS and flags != _WHOLE_AND_LAST)
+                    or self._reads_heads
+                    or pos > size
+                    or (length > SHORTEST_SPELLING and not is_grpc and find_stream_type(data, start, pos))
+                ):
+                    self._read_head(kind, flags, stream, data, start, pos)
+                if flags == END_HEADERS or not flags & END_STREAM:
+                    if is_grpc and stream not in replies and stream in self.streams:
+                        replies[stream] = GrpcMessages()
+                    continue
+            elif kind == DATA:
+                if not is_grpc:
                     self.window -= length
-                if not flags or not flags & END_STREAM:
+                if flags != END_STREAM and (not flags or not flags & END_STREAM):
                     if stream in replies:
-                        if not self.is_grpc:
+                        if not is_grpc:
                             self.credit[stream] -= length
                         if pos <= size and not flags:
                             replies[stream].feed(data, start, pos)
@@ -172,20 +185,6 @@ class Http2(Tracker):
                             side.feed(replies[stream], flags, data, start, pos)
                     continue
                 self.is_mixed = True
-            elif kind == HEADERS:
-                if (
-                    (flags != END_HEADERS and flags != _WHOLE_AND_LAST)
-                    or self._reads_heads
-                    or pos > size
-                    or (
-                        length > SHORTEST_SPELLING and not self.is_grpc and find_stream_type(data, start, pos)
-                    )
-                ):
-                    self._read_head(kind, flags, stream, data, start, pos)
-                if flags == END_HEADERS or not flags & END_STREAM:
-                    if self.is_grpc and stream not in replies and stream in self.streams:
-                        replies[stream] = GrpcMessages()
-                    continue
             else:
                 self._other_app_frame(kind, flags, stream, data, start, pos)
                 if kind == PUSH_PROMISE and len(self.streams) > MAX_STREAMS:
@@ -196,7 +195,7 @@ class Http2(Tracker):
             if replies:
                 replies.pop(stream, None)
             if self.uploads and stream in self.uploads:
-                self.answered_uploads[stream] = self.uploads.pop(stream)
+                self._keep_upload(stream)
         if pos != size:
             side.stop(data, pos)
         return None
@@ -285,8 +284,19 @@ class Http2(Tracker):
             self.peer.had_settings_acknowledged()
             self._reads_heads |= bool(self.peer.owed_table_sizes)
 
-    def _open_without_body(self, flags: int, stream: int, data: bytes, start: int, end: int) -> None:
-        began_at = self.streams[stream] = self._context.moment.now
+    def _open(self, flags: int, stream: int, data: bytes, start: int, end: int) -> None:
+        self.client.in_header_block = not flags & END_HEADERS
+        if self._first_block is not None:
+            self._read_first_block(HEADERS, flags, data, start, end)
+        elif self.goaway_last == MAX_STREAM_ID:
+            self._opens_plainly = not self._context.long_poll_paths
+        if stream > self.goaway_last:
+            return
+        began_at = self.streams[stream] = self._moment.now
+        if not flags & END_STREAM:
+            if not self.is_grpc:
+                self.uploads[stream] = None
+            return
 
         def keep(payload: bytes) -> None:
             if stream not in self.streams:
@@ -364,15 +374,21 @@ class Http2(Tracker):
             self.credit = {known: n for known, n in self.credit.items() if known in self.streams}
         self.credit[stream] = self.credit.get(stream, 0) + increment
 
+    def _keep_upload(self, stream: int) -> None:
+        del self.uploads[stream]
+        if len(self.answered_uploads) < MAX_STREAMS:
+            self.answered_uploads[stream] = None
+
     def _forget(self, stream: int) -> None:
         for group in (self.streams, self.replies, self.polls, self.uploads, self.answered_uploads):
             group.pop(stream, None)
 
     def _on_goaway(self, payload: bytes) -> None:
         self.goaway_last = min(self.goaway_last, int.from_bytes(payload) & MAX_STREAM_ID)
+        self._opens_plainly = False
         if self.goaway_last < self.highest_stream:
             for stream in [s for s in self.streams if s > self.goaway_last and s % 2]:
                 self._forget(stream)
 
     def _on_promise(self, payload: bytes) -> None:
-        self.streams[int.from_bytes(payload[-4:]) & MAX_STREAM_ID] = self._context.moment.now
+        self.streams[int.from_bytes(payload[-4:]) & MAX_STREAM_ID] = self._moment.now
