@@ -43,6 +43,7 @@ class Output:
     by_reset: bool = False  # or rather a reset
     forced: bool = False  # something was cut or refused
     undelivered: int = 0
+    gave_up_on_answer: bool = False  # the client spoke last, which may or may not have been a question
     # The relay sets this one: when the client had, or will probably have, all that it was sent so far.
     delivered_at: float = -math.inf
 

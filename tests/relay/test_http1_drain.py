@@ -38,7 +38,8 @@ def test_when_the_router_never_moves_no_accepted_request_is_cut(
     each_was_answered_once = sorted(record.read_text().split()) == sorted(load.answered["post"])
     assert each_was_answered_once == through_agent
     if through_agent:
-        assert (stopped.report["outcome"], stopped.report["listeners_closed_early"]) == ("clean", True)
+        assert (stopped.report["outcome"], stopped.report["listeners_closed_early"]) == ("forced", True)
+        assert stopped.report["problems"] == ["listeners_closed_early"]
         assert all("ClientConnectorError" in reason for _, reason in load.failures), load.failures
 
 

@@ -115,6 +115,7 @@ class WebSocketGoodbye(Goodbye[WebSocket]):
         elif self.tracker.app.between_messages:
             self.out.to_client.append(close_frame(self.terms.close_code, masked=False))
             self._close_sent = True
+            self.out.gave_up_on_answer = self._answer_due_at > (self._ordered_at or 0)
         return self._close_sent
 
     def _pass_on(self, data: bytes, now: float) -> None:
