@@ -19,15 +19,19 @@ AGENT_PORT, ADMIN_PORT, AGENT_GRPC_PORT = 7710, 7711, 7712
 SERVICE_PORT, SERVICE_GRPC_PORT = 80, 81
 SICK_MARK = "/dev/shm/sick"
 FINALIZER = "drain-agent.test/keep"
-PATIENCE = 90
+PATIENCE = 150
+
+
+def run(*command, stdin=None, env=None):
+    done = subprocess.run(
+        [*map(str, command)], input=stdin, env=env, capture_output=True, text=True, timeout=PATIENCE + 10
+    )
+    assert done.returncode == 0, f"{command}: {done.stderr}"
+    return done.stdout
 
 
 def kubectl(*arguments, stdin=None):
-    done = subprocess.run(
-        ["kubectl", *map(str, arguments)], input=stdin, capture_output=True, text=True, timeout=PATIENCE + 10
-    )
-    assert done.returncode == 0, f"kubectl {arguments}: {done.stderr}"
-    return done.stdout
+    return run("kubectl", *arguments, stdin=stdin)
 
 
 def render(folder, *, resources, components=(), **fields):
@@ -76,6 +80,9 @@ class Namespace:
         containers = status.get("initContainerStatuses", []) + status["containerStatuses"]
         return next(container for container in containers if container["name"] == name)
 
+    def allow_capabilities(self):
+        kubectl("label", "namespace", self.name, "pod-security.kubernetes.io/enforce-")
+
     def wait_for(self, pod, condition):
         self.kubectl("wait", f"pod/{pod}", f"--for={condition}", f"--timeout={PATIENCE}s")
 
@@ -114,15 +121,23 @@ class Namespace:
         wait_until(lambda: all(accepts(port, self.address) for port in (SERVICE_PORT, SERVICE_GRPC_PORT)))
         return list(self.pods())
 
-    def wait_rolled_out(self):
-        self.kubectl("rollout", "status", "deployment/web", f"--timeout={PATIENCE}s")
+    def wait_rolled_out(self, workload="deployment/web"):
+        self.kubectl("rollout", "status", workload, f"--timeout={PATIENCE}s")
 
-    def _address_of(self, pod):
+    def report(self, pod):
+        """The report in the termination log of a kept pod's agent, once the pod has stopped."""
+        self.wait_ended(pod)
+        ended = self.container(pod, "drain-agent")["state"]["terminated"]
+        assert ended["exitCode"] == 0
+        return json.loads(ended["message"])
+
+    def address_of(self, pod):
         return self.kubectl("get", "pod", pod, "-ojsonpath={.status.podIP}")
 
     def wait_agent_ready(self, pod):
         """Ask the agent itself: the pod's condition misses a lapse shorter than three probes."""
-        address = self._address_of(pod)
+        address = self.address_of(pod)
+        wait_until(lambda: accepts(ADMIN_PORT, address), f"the agent in {pod} to start")
         wait_until(
             lambda: fetch(ADMIN_PORT, "/readyz", host=address)[0] == 200, f"the agent in {pod} to be ready"
         )
@@ -131,7 +146,7 @@ class Namespace:
         return _load(self.address, SERVICE_PORT, SERVICE_GRPC_PORT)
 
     def load_past_the_service(self, pod):
-        return _load(self._address_of(pod), AGENT_PORT, AGENT_GRPC_PORT)
+        return _load(self.address_of(pod), AGENT_PORT, AGENT_GRPC_PORT)
 
 
 def _load(host, port, grpc_port):

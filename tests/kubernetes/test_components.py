@@ -10,6 +10,7 @@ from tests.kubernetes.cluster import AGENT_IMAGE, SHIPPED, render
 pytestmark = pytest.mark.kubernetes
 POST_START = {"exec": {"command": ["warm-up"]}}
 WAIT = {"httpGet": {"path": "/wait", "port": 7711}}
+SUITABLE = {"name": "shop", "ports": [{"name": "drain-traffic", "containerPort": 8080}]}
 POD = {
     "initContainers": [{"name": "migrate", "image": "shop"}],
     "containers": [
@@ -23,16 +24,21 @@ POD = {
 }
 
 
-def pods_after(folder, component):
-    """The pods of two equal Deployments, of which only `asked` has the label."""
-    for name, labels in {"asked": {"drain-agent": "enabled"}, "other": {}}.items():
+def pods_after(folder, component, kind="Deployment", pod=POD, checked="false"):
+    """The pods of two equal workloads, of which only `asked` has the label."""
+    for name, labels in {
+        "asked": {"drain-agent": "enabled", "drain-agent/checked": checked},
+        "other": {},
+    }.items():
         deployment = {
             "apiVersion": "apps/v1",
-            "kind": "Deployment",
+            "kind": kind,
             "metadata": {"name": name, "labels": labels},
         }
-        (folder / f"{name}.yaml").write_text(json.dumps(deployment | {"spec": {"template": {"spec": POD}}}))
-    manifests = render(folder, resources=sorted(folder.glob("*.yaml")), components=[SHIPPED / component])
+        (folder / f"{name}.yaml").write_text(json.dumps(deployment | {"spec": {"template": {"spec": pod}}}))
+    manifests = render(
+        folder, resources=[folder / "asked.yaml", folder / "other.yaml"], components=[SHIPPED / component]
+    )
     return {
         each["metadata"]["name"]: each["spec"]["template"]["spec"] for each in yaml.safe_load_all(manifests)
     }
@@ -56,6 +62,25 @@ def test_a_component_adds_the_agent_and_the_hook_and_keeps_the_rest(
     shop, logs, *_ = pods["asked"]["containers"]
     assert shop["lifecycle"] == {"postStart": POST_START, "preStop": WAIT}
     assert logs == POD["containers"][1]
+
+
+@pytest.mark.parametrize("kind", ["StatefulSet", "DaemonSet"])
+@pytest.mark.parametrize("component", ["sidecar", "plain-container"])
+def test_a_component_treats_other_workloads_as_it_does_a_deployment(tmp_path, component, kind):
+    assert pods_after(tmp_path, component, kind) == pods_after(tmp_path, component)
+
+
+@pytest.mark.parametrize(
+    ("pod", "path"),
+    [
+        ({"containers": [{"name": "logs", "ports": [{"name": "status"}]}, SUITABLE]}, "ports/0/name"),
+        ({"containers": [SUITABLE | {"lifecycle": {"preStop": POST_START}}]}, "lifecycle"),
+        ({"containers": [SUITABLE], "terminationGracePeriodSeconds": 120}, "terminationGracePeriodSeconds"),
+    ],
+)
+def test_a_checked_workload_that_the_component_would_harm_fails_the_build(tmp_path, pod, path):
+    with pytest.raises(AssertionError, match=f"{path} failed"):
+        pods_after(tmp_path, "sidecar", pod=pod, checked="true")
 
 
 def test_the_namespace_refuses_a_pod_that_is_not_restricted(namespace):

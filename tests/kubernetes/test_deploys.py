@@ -1,13 +1,11 @@
 """The shipped manifests and image, through real rollouts behind a Service."""
 
-import json
-
 import pytest
 
 from tests.kubernetes.cluster import SICK_MARK
 from tests.support.load import ABNORMAL, GOING_AWAY
 
-pytestmark = [pytest.mark.kubernetes, pytest.mark.timeout(240)]
+pytestmark = [pytest.mark.kubernetes, pytest.mark.timeout(400)]
 both_forms = pytest.mark.parametrize("form", ["sidecar", "plain-container"])
 
 
@@ -25,10 +23,7 @@ def roll_out(namespace, old_pods):
 
 
 def clean_report(namespace, pod):
-    """The report in the termination log of an agent that has exited."""
-    ended = namespace.container(pod, "drain-agent")["state"]["terminated"]
-    assert ended["exitCode"] == 0
-    report = json.loads(ended["message"])
+    report = namespace.report(pod)
     assert report["outcome"] == "clean"
     return report
 

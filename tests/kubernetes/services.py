@@ -1,0 +1,152 @@
+"""Services as their owners wrote them, with no thought of the agent, and the commands that add it."""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from tests.inject import manifests
+from tests.kubernetes.cluster import AGENT_IMAGE, APP_IMAGE, APP_PORT, PATIENCE, SHIPPED, run
+from tests.support import app, programs
+from tests.support.load import Load
+from tests.support.net import accepts, wait_until
+
+RESTRICTED = {
+    "allowPrivilegeEscalation": False,
+    "capabilities": {"drop": ["ALL"]},
+    "runAsNonRoot": True,
+    "runAsUser": 65532,
+    "runAsGroup": 65532,
+    "seccompProfile": {"type": "RuntimeDefault"},
+}
+MOUNTS = [{"name": "app", "mountPath": "/app"}]
+VOLUMES = [{"name": "app", "configMap": {"name": "app"}}]
+PROBE = {"httpGet": {"path": "/health", "port": "http"}, "periodSeconds": 1, "timeoutSeconds": 10}
+LOGS = {
+    "name": "logs",
+    "image": APP_IMAGE,
+    "command": ["sh", "-c", "trap exit TERM; sleep 1000 & wait"],
+    "securityContext": RESTRICTED,
+}
+
+
+def web(**fields):
+    usual = {
+        "image": APP_IMAGE,
+        "volumeMounts": MOUNTS,
+        "readinessProbe": PROBE,
+        "securityContext": RESTRICTED,
+    }
+    return manifests.container() | usual | fields
+
+
+def written(*containers, replicas=1, target="http", **fields):
+    """A workload named web, and its Service on the app's port number."""
+    workload = manifests.workload(*containers, volumes=VOLUMES, **fields)
+    workload["spec"]["replicas"] = replicas
+    return manifests.written(workload, manifests.service(ports=[{"port": APP_PORT, "targetPort": target}]))
+
+
+def agent_command(*arguments, stdin):
+    return run(sys.executable, "-m", "agent", *arguments, stdin=stdin)
+
+
+def inject(text, *options, **variables):
+    settings = [f"--set=DRAIN_{name.upper()}={value}" for name, value in variables.items()]
+    return agent_command("inject", "--image", AGENT_IMAGE, *options, *settings, stdin=text)
+
+
+class Service:
+    """The Service named web in a namespace, and the workload behind it."""
+
+    def __init__(self, namespace, workload="deployment/web", files=()):
+        self.namespace, self.workload = namespace, workload
+        sources = [app.__file__, Path(__file__).with_name("serve.py"), *files]
+        namespace.kubectl("create", "configmap", "app", *(f"--from-file={path}" for path in sources))
+
+    def apply(self, text):
+        self.namespace.kubectl("apply", "-f-", stdin=text)
+        return self.settle()
+
+    def rollout(self, *arguments):
+        self.namespace.kubectl("rollout", *arguments, self.workload)
+        return self.settle()
+
+    def settle(self):
+        """Wait until the old pods are gone and the Service leads to new ones, and return their names."""
+        self.namespace.wait_rolled_out(self.workload)
+        for name, pod in self.namespace.pods().items():
+            if "deletionTimestamp" in pod["metadata"]:
+                self.namespace.kubectl("wait", "--for=delete", f"pod/{name}", f"--timeout={PATIENCE}s")
+        self.address, port = self.namespace.kubectl(
+            "get", "service/web", "-ojsonpath={.spec.clusterIP} {.spec.ports[0].port}"
+        ).split()
+        self.port = int(port)
+        wait_until(self.accepts)
+        return list(self.namespace.pods())
+
+    def accepts(self):
+        return accepts(self.port, self.address)
+
+    def have_the_agent(self):
+        pods = self.namespace.pods().values()
+        return {
+            any(each["name"] == "drain-agent" for each in pod["spec"].get("initContainers", ()))
+            for pod in pods
+        }
+
+    def under_load(self, change):
+        """What keep-alive POSTs and WebSockets lose through `change`. All must be served after it."""
+        clients = {"posts": 6, "websockets": 20, "always_in_flight": True}
+        with Load(self.port, host=self.address, pause=0.05, limit=2 * PATIENCE, **clients) as load:
+            load.wait_on()
+            change()
+            load.wait_on(*self.settle())
+        assert len(load.closes) >= clients["websockets"], "the change replaced no pod"
+        return load.losses
+
+    def stop(self, pod):
+        """Delete a lone pod so that it has no successor, and keep its last status."""
+        self.namespace.keep(pod)
+        self.namespace.kubectl("scale", self.workload, "--replicas=0")
+
+
+class Helm:
+    """Helm's starter chart, set to run the sample app. `version` is 3 or 4."""
+
+    def __init__(self, version, namespace):
+        self._program = shutil.which(f"helm{version}") or programs.unavailable(f"put helm{version} on PATH")
+        self._chart, self._namespace = namespace.folder / "web", namespace.name
+        homes = {f"HELM_{home}_HOME": str(namespace.folder / home) for home in ("CACHE", "CONFIG", "DATA")}
+        self._env = os.environ | homes | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+        self._run("create", self._chart)
+        repository, _, tag = APP_IMAGE.rpartition(":")
+        values = {
+            "replicaCount": 2,
+            "image": {"repository": repository, "tag": tag},
+            "service": {"port": APP_PORT},
+            "securityContext": RESTRICTED,
+            "volumes": VOLUMES,
+            "volumeMounts": MOUNTS,
+            "readinessProbe": PROBE,
+            "livenessProbe": PROBE | {"periodSeconds": 20},
+        }
+        self._values = namespace.folder / "values.yaml"
+        self._values.write_text(manifests.written(values))
+        arguments = [f"--image={AGENT_IMAGE}"]
+        if version == 4:
+            self._run("plugin", "install", SHIPPED / "helm-plugin")
+        else:
+            arguments.insert(0, "inject")
+        self.post_renderer = [
+            "--post-renderer=drain-agent",
+            *(f"--post-renderer-args={each}" for each in arguments),
+        ]
+
+    def upgrade(self, *options):
+        self._run(
+            "upgrade", "--install", "web", self._chart, "-n", self._namespace, "-f", self._values, *options
+        )
+
+    def _run(self, *arguments):
+        return run(self._program, *arguments, env=self._env)
