@@ -220,7 +220,7 @@ class Connection:
             self.link.worsen(Outcome.FORCED)
         if aborted:
             self.happen(Event.ABORTED)
-        elif self.pace is Pace.OPAQUE and self._port.app_listens and not flow.app.broken:
+        elif PROTOCOLS[tracker.protocol].pace is Pace.OPAQUE and self._port.app_listens and not flow.app.broken:
             self.happen(Event.APP_HALF_CLOSED)
         else:
             self.happen(Event.FINISHED)
@@ -358,6 +358,8 @@ class Connection:
         last_traffic_at = self._finished_at or self._shared.poller.moment.now
         forced = Outcome.FORCED in self.link.outcome
         self._story("is counted", outcome="forced" if forced else "graceful")
+        if flow.editor and flow.editor.out.gave_up_on_answer:
+            self._shared.note_unanswered()
         undelivered = flow.editor.out.undelivered if flow.editor else 0
         return Closing(forced, undelivered, last_traffic_at if flow.has_arrived else None)
 

@@ -49,7 +49,7 @@ class Shared:
         )
         self.admission = Admission.DIRECT
         self.draining = self.tells_stories = self.has_relayed = False
-        self.drain_began_at = -math.inf
+        self.drain_began_at = self._warned_in = -math.inf
         self.open_connections: set[Connection] = set()  # those that carry traffic
         self.limit_hits = Counter(dict.fromkeys(LIMITS, 0))
         self.holds = Counter(dict.fromkeys(("served", "refused", "abandoned"), 0))
@@ -91,6 +91,15 @@ class Shared:
     def note_pace(self, connection: Connection) -> None:
         if self.draining and connection in self.open_connections:
             self.observer.pace_changed(connection)
+
+    def note_unanswered(self) -> None:
+        """It may have been a call, or a message that needs no answer. So it is only logged, once a drain."""
+        if self._warned_in != self.drain_began_at:
+            self._warned_in = self.drain_began_at
+            log.warning(
+                "closed a connection whose last message had no answer; "
+                "raise DRAIN_WS_REPLY_WAIT if calls take that long"
+            )
 
     def note_limit(self, limit: str) -> None:
         self.limit_hits[limit] += 1
