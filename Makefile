@@ -21,7 +21,7 @@ test-nomad: $(VENV)/.dev
 
 # Deploys to the Nomad that NOMAD_ADDR names, with its Docker driver.
 test-docker: $(VENV)/.dev
-	$(PYTEST) -m docker -n 3 tests/docker
+	$(PYTEST) -m docker -n 3 --dist worksteal tests/docker
 
 # Deploys to the cluster that KUBECONFIG names; docs/testing.md says which images it needs.
 test-kubernetes: $(VENV)/.dev
