@@ -113,7 +113,8 @@ def _request(check: HttpCheck) -> bytes:
 async def _final_status(reader: asyncio.StreamReader) -> int:
     status = 100
     while status < 200:
-        if not (line := match_status_line(await reader.readline())):
+        # An app that speaks something else may never send a line end, so the first byte is judged alone.
+        if await reader.read(1) != b"H" or not (line := match_status_line(b"H" + await reader.readline())):
             raise ValueError("not an HTTP/1.x status line")
         status = int(line[2])
         while (await reader.readline()).strip():

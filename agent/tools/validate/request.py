@@ -99,14 +99,12 @@ async def _ask_in_http2(way: HttpCheck, transparent: bool) -> str:
         writer.write(frames.PREFACE + frames.frame(frames.SETTINGS, 0, 0))
         # A server may send its own SETTINGS unasked, so only an acknowledgement shows that it understood.
         while True:
-            length_and_kind, flags, stream = frames.unpack_header(
-                await reader.readexactly(frames.HEADER_BYTES)
-            )
-            if stream:
-                raise ValueError("not HTTP/2")
-            if (length_and_kind & 0xFF, flags) == (frames.SETTINGS, frames.ACK):
+            header = await reader.readexactly(frames.HEADER_BYTES)
+            if header == frames.frame(frames.SETTINGS, frames.ACK, 0):
                 return "speaks HTTP/2"
-            await reader.readexactly(length_and_kind >> 8)
+            if any(header[-4:]):  # no stream has been opened, so no frame can name one
+                raise ValueError("not HTTP/2")
+            await reader.readexactly(int.from_bytes(header[:3]))
 
 
 def _variable(port: Port, field: str) -> str:

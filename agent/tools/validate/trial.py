@@ -70,6 +70,7 @@ async def _stop(app: AppProcess, settings: Settings) -> Result:
         return Result("FAIL", "App stop", detail, "Set DRAIN_STOP_SIGNAL to the signal that stops it.")
     finally:
         if not app.group_is_gone:
+            app.signal_group(signal.SIGKILL)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(app.stop(signal.SIGKILL), _KILL_WAIT)
     return Result(
