@@ -174,6 +174,15 @@ def test_annotations_set_variables_and_win_over_the_command_line():
     assert result.agent["resources"]["limits"] == {"memory": "1Gi"}
 
 
+def test_the_agent_shares_the_volume_that_holds_its_certificate():
+    mounts = [{"name": "data", "mountPath": "/tl"}, {"name": "tls", "mountPath": "/tls"}]
+    variables = {"DRAIN_TLS_CERT": "/tls/tls.crt", "DRAIN_TLS_KEY": "/tls/tls.key"}
+    result = Injected(workload(container(volumeMounts=mounts)), variables=variables)
+    assert result.agent["volumeMounts"] == [mounts[1] | {"readOnly": True}]
+    assert "in none of the volumes of web" in refusal(workload(), variables=variables)
+    assert "and its key" in refusal(workload(), variables={"DRAIN_TLS_CERT": "/tls/tls.crt"})
+
+
 def test_injecting_a_new_image_keeps_what_was_set_before():
     two = workload(container("proxy", 80, "front"), container())
     first = Injected(two, app="web", variables={"DRAIN_TIMEOUT": "5m"}).text

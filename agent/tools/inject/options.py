@@ -50,8 +50,15 @@ def check_variable(name: str, value: str, origin: str) -> None:
                 raise RefusalError(f"{origin}: {problem}", "Correct the value.") from None
 
 
+def names_tls_file(name: str) -> bool:
+    return name.endswith(("TLS_CERT", "TLS_KEY", "TLS_CLIENT_CA"))
+
+
 def settings_of(variables: Mapping[str, str]) -> Settings:
     """The settings of an agent that has only these variables. Refuses what that agent would refuse."""
+    has_cert, has_key = (any(name.endswith(end) for name in variables) for end in ("TLS_CERT", "TLS_KEY"))
+    if has_cert != has_key:
+        raise RefusalError("TLS needs a certificate and its key.", "Set DRAIN_TLS_CERT and DRAIN_TLS_KEY.")
     try:
         return _load(variables)
     except SettingsError as error:
@@ -62,4 +69,6 @@ def settings_of(variables: Mapping[str, str]) -> Settings:
 def _load(variables: Mapping[str, str]) -> Settings:
     # The platform fills in ${NAME} or $(NAME) later, so such a value cannot be checked here.
     known = {name: value for name, value in variables.items() if "${" not in value and "$(" not in value}
+    if any(map(names_tls_file, variables)):  # the files are where the agent will run, and not here
+        known = {name: value for name, value in known.items() if "TLS" not in name.rpartition("__")[2]}
     return load_settings(environ=known)

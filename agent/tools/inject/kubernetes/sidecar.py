@@ -3,12 +3,15 @@
 import itertools
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import PurePosixPath
 from typing import Any
 
 from agent.tools.inject.kubernetes import hooks
 from agent.tools.inject.kubernetes.fields import Fields
+from agent.tools.inject.kubernetes.objects import Object
 from agent.tools.inject.kubernetes.routes import Route
-from agent.tools.inject.options import settings_of
+from agent.tools.inject.options import names_tls_file, settings_of
+from agent.tools.inject.refusal import RefusalError
 
 NAME = "drain-agent"
 INTERCEPT = "drain-agent-intercept"
@@ -85,17 +88,38 @@ def _requests_its_limits(resources: Fields) -> bool:
     return all(requests.text(name) in ("", limits.text(name)) for name in _LIMITS)
 
 
+def mounts(workload: Object, app: Fields, asked: Mapping[str, str]) -> list[dict[str, Any]]:
+    """The app's volume mounts that hold a file which a setting names."""
+    shared: dict[str, dict[str, Any]] = {}
+    for name, value in asked.items():
+        if not names_tls_file(name) and not value.startswith("unix:"):
+            continue
+        path = PurePosixPath(value.removeprefix("unix:"))
+        holders = [
+            each for each in app.mappings("volumeMounts") if path.is_relative_to(each.text("mountPath"))
+        ]
+        if not holders and path.is_absolute():
+            raise RefusalError(
+                f"{workload}: {name} names a file that is in none of the volumes of {app.text('name')}.",
+                "Mount its volume in that container. The agent then gets the same mount.",
+            )
+        shared |= {each.text("mountPath"): each | {"readOnly": True} for each in holders}
+    return list(shared.values())
+
+
 def containers(
     image: str,
     environment: Mapping[str, str],
     ports: list[dict[str, Any]],
     admin_port: int,
     resources: dict[str, dict[str, str]],
+    mounts: list[dict[str, Any]],
     *,
     transparent: bool,
     leaves_marks: bool,
 ) -> list[dict[str, Any]]:
     """The init containers to add. The last is the agent, as a native sidecar."""
+    mounts = [*mounts, hooks.mount()] if leaves_marks else mounts
     agent = {
         "name": NAME,
         "image": image,
@@ -110,7 +134,7 @@ def containers(
         "lifecycle": {
             "preStop": {"exec": {"command": hooks.agent_command(admin_port, leaves_marks=leaves_marks)}}
         },
-        **({"volumeMounts": [hooks.mount()]} if leaves_marks else {}),
+        **({"volumeMounts": mounts} if mounts else {}),
         "resources": resources,
         "securityContext": _security("NET_RAW" if transparent else None),
     }

@@ -65,6 +65,7 @@ def add(manifest: Manifest, target: Target, options: Options) -> list[str]:
         ports,
         admin_port,
         resources,
+        sidecar.mounts(workload, target.app, asked),
         transparent=options.transparent,
         leaves_marks=leaves_marks,
     ):
