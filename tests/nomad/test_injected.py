@@ -1,0 +1,89 @@
+"""A job that was written without the agent, after `drain-agent inject`."""
+
+import socket
+
+import pytest
+
+from tests.nomad.cluster import WEBSOCKETS
+from tests.support.net import wait_until
+from tests.support.nomad import SECOND, task
+
+pytestmark = [pytest.mark.nomad, pytest.mark.timeout(240)]
+NO_HOLD = ["--set=DRAIN_HOLD=off"]
+
+
+def restart_the_app(cluster, allocations):
+    cluster.nomad.cli("alloc", "restart", "-task", "app", allocations[0].id)
+
+
+def change_every_template(cluster, _):
+    cluster.consul.put("/v1/kv/config", "changed")
+
+
+def restart_under_load(cluster, allocations, restart):
+    starts = [each.app_starts for each in allocations]
+    with cluster.load(channels=0) as load:
+        restart(cluster, allocations)
+        for allocation, before in zip(allocations, starts, strict=True):
+            wait_until(lambda a=allocation, b=before: a.app_starts > b and a.status["ready"], timeout=60)
+        # Once the router has had no instance, it answers the connections made then with 404 for good.
+        wait_until(lambda: load.failures or load.is_on("v1"), timeout=60)
+    return load
+
+
+RESTARTS = [
+    pytest.param(1, restart_the_app, id="a lone replica"),
+    pytest.param(2, change_every_template, id="all replicas together"),
+]
+
+
+@pytest.mark.parametrize(("count", "restart"), RESTARTS)
+def test_with_a_hold_nothing_fails_while_no_app_runs(cluster, count, restart):
+    allocations = cluster.start_plain(count=count)
+    with cluster.watch(lambda: len(cluster.consul.offered("web"))) as offered:
+        load = restart_under_load(cluster, allocations, restart)
+    cluster.assert_nothing_lost(load)
+    assert load.close_codes[1001] >= WEBSOCKETS
+    assert offered == [count]
+
+
+@pytest.mark.parametrize(("count", "restart"), RESTARTS)
+def test_without_a_hold_the_same_restart_fails_requests(cluster, count, restart):
+    allocations = cluster.start_plain(count=count, inject=NO_HOLD)
+    assert restart_under_load(cluster, allocations, restart).failed("post") > 0
+
+
+def test_a_hold_does_not_hide_a_version_that_keeps_crashing(cluster):
+    def retry_once(group):
+        task(group, "app")["RestartPolicy"] = {"Attempts": 1, "Delay": SECOND, "Mode": "fail"}
+        group["Update"]["MinHealthyTime"] = 10 * SECOND  # Nomad's default
+
+    cluster.deploy_plain("bad", count=1, change=retry_once, exit_after=3)
+    cluster.wait_deployment(0, "failed")
+    first = max(cluster.allocations(0), key=lambda each: each.app_starts)
+    cluster.wait_stopped([first])
+    assert (first.app_starts, cluster.offers(first)) == (2, False)
+
+
+@pytest.mark.parametrize(("handover", "handed_over", "outcome"), [("1s", 1, "clean"), ("off", 0, "forced")])
+def test_on_a_stop_the_launcher_hands_an_opaque_connection_to_the_app(
+    cluster, handover, handed_over, outcome
+):
+    def fail_at_once(group):
+        task(group, "app")["RestartPolicy"] = {"Attempts": 0, "Mode": "fail"}
+
+    settings = ["PROTOCOL=tcp", f"HANDOVER={handover}", "MIN_DELAY=0s", "STREAM_GRACE=6s"]
+    inject = [f"--set=DRAIN_{each}" for each in settings]
+    (allocation,) = cluster.start_plain(count=1, inject=inject, change=fail_at_once, shutdown_seconds=1)
+    with socket.create_connection(("127.0.0.1", allocation.ports["drain_web_http"]), timeout=30) as opaque:
+        opaque.sendall(b"GET / HTTP/1.1\r\nHost: web\r\n\r\n")
+        assert opaque.recv(4096).startswith(b"HTTP/1.1 200")
+        cluster.nomad.cli("job", "stop", "-detach", "web")
+        while opaque.recv(4096):
+            pass
+        signals_before_the_close = allocation.app_output.count("got SIGTERM")
+    cluster.wait_stopped([allocation])
+    assert (signals_before_the_close, allocation.app_output.count("got SIG")) == (handed_over, 1)
+    assert (allocation.report["handed_over"], allocation.report["outcome"]) == (handed_over, outcome)
+    assert allocation.read()["ClientStatus"] == "complete"
+    assert not {"Restarting", "Not Restarting"} & set(allocation.events("app"))
