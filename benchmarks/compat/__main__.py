@@ -86,6 +86,8 @@ async def measure(options: argparse.Namespace, rows: Sequence[Row], folder: Path
     prepare(rows)
     if options.prepare:
         return 0
+    # The programs have sessions of their own, so they would outlive a run that SIGTERM simply ended.
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, asyncio.current_task().cancel)
     began, runner = time.monotonic(), Runner(options, folder)
     # The longest rows go first, so that the run does not end by waiting for them alone.
     by_length = sorted(rows, key=lambda row: -row.load.lead)
@@ -150,9 +152,10 @@ def main() -> int:
     rows = [row for row in ROWS.values() if row.name in chosen and not (options.no_envoy and row.needs_envoy)]
     if not rows:
         parser.error("--no-envoy leaves none of these rows")
-    # The programs have sessions of their own, so they must be ended here, as they are after Ctrl-C.
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
-    return cli.run(functools.partial(measure, options, rows))
+    try:
+        return cli.run(functools.partial(measure, options, rows))
+    except asyncio.CancelledError:
+        return 128 + signal.SIGTERM
 
 
 if __name__ == "__main__":

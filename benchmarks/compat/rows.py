@@ -90,6 +90,7 @@ _ROWS = [
     Row("go-http2", GO_2, OVERLAPPING, NODE_APP),
     Row("java-http2-long", JAVA_2, LONG, NODE_APP, tls=Tls.BALANCER),
     Row("java-http2-overlapping", JAVA_2, OVERLAPPING, NODE_APP, tls=Tls.BALANCER),
+    Row("undici-http2", UNDICI_2, BUSY, NODE_APP),
     Row("undici-http2-long", UNDICI_2, LONG, NODE_APP),
     Row("undici-http2-overlapping", UNDICI_2, OVERLAPPING, NODE_APP),
     Row("httpx-http2-long", HTTPX_2, LONG, NODE_APP),

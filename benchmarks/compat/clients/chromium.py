@@ -7,7 +7,7 @@ import subprocess
 from workers import URL, WORKERS, say
 
 flags = "headless disable-gpu disable-quic no-first-run disable-background-networking disable-sync"
-flags += " disable-component-update ignore-certificate-errors enable-logging=stderr remote-debugging-port=0"
+flags += " disable-component-update ignore-certificate-errors enable-logging=stderr"
 flags += " no-sandbox" if os.geteuid() == 0 else ""
 command = [
     "chromium",
