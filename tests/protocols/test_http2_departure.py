@@ -234,3 +234,21 @@ def test_requests_that_a_client_drops_on_our_goaway_count_as_forced(by_reset, de
     else:
         wire.editor.client_ended()
     assert wire.out.forced == forced
+
+
+@pytest.mark.parametrize(("user_agent", "is_told"), [("got (a link)", False), ("undici", True)])
+def test_got_is_never_told_while_it_is_busy(user_agent, is_told, wire):
+    wire.agree(deadline=20)
+    connect(wire).client(ask(1, user_agent=user_agent))
+    wire.leave()
+    call_back_to_back(wire, first=1, count=19, seconds=1)
+    assert any(isinstance(frame, h2.GoAwayFrame) for frame in frames(wire.to_client)) == is_told
+
+
+def test_a_clients_polite_answer_to_our_goaway_is_kept_from_the_app(wire):
+    failure = h2.GoAwayFrame(error_code=1).serialize()
+    connect(wire).client(ask(1, content_type=GRPC))
+    wire.withdraw()
+    assert wire.client(goaway(0)) == goaway(0)
+    wire.leave()
+    assert wire.client(goaway(0) + failure) == failure

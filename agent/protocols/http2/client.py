@@ -14,6 +14,7 @@ class Manner(Enum):
 
     TOLERANT = auto()  # It lets open streams finish, and takes new ones elsewhere.
     NEEDS_PAUSE = auto()  # It may fail whatever is open, or about to be. An unknown client is taken for this.
+    ONLY_IN_A_PAUSE = auto()  # After a GOAWAY it fails every new request, for as long as an old one is open.
     NEEDS_NO_STREAM = auto()  # It fails whatever is open, but takes a GOAWAY along with the last response.
     REPEATS_REFUSED = auto()  # It fails whatever is open, but repeats the streams that were not served.
 
@@ -79,3 +80,5 @@ class Client:
             self.manner = Manner.TOLERANT
         elif user_agent.startswith(b"Java-http-client/"):
             self.manner = Manner.NEEDS_NO_STREAM
+        elif user_agent.startswith(b"got ("):
+            self.manner = Manner.ONLY_IN_A_PAUSE

@@ -163,7 +163,7 @@ class Departure:
         """Whether to give up on a pause. Only a connection that keeps opening streams gains by that."""
         tracker, old = self._tracker, self._old_streams
         new_streams = (tracker.highest_stream - self._first_new_stream) // 2 + 1
-        if new_streams <= 0 or self._pause:
+        if new_streams <= 0 or self._pause or tracker.peer.manner is Manner.ONLY_IN_A_PAUSE:
             return False
         while old and not self._would_finish(old[-1]):
             old.pop()

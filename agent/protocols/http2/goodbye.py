@@ -173,6 +173,12 @@ class Http2Goodbye(Goodbye[Http2]):
         if kind == h2.SETTINGS and flags & h2.ACK and departure.settings_out:
             departure.settings_out -= 1
             return Fate.DROP
+        if (
+            kind == h2.GOAWAY
+            and length <= MAX_HEAD_BYTES
+            and departure.stage in (Stage.WARNED, Stage.CLOSING)
+        ):
+            return self._swallow_answering_goaway
         if kind == h2.CONTINUATION and self.tracker.client.in_header_block:
             return Fate.PASS
         if (is_refused := stream > departure.last_stream and stream % 2) or stream in self._endings.ended:
@@ -241,6 +247,11 @@ class Http2Goodbye(Goodbye[Http2]):
             return frame
         self._departure.note_ack(self._now)
         return b""
+
+    def _swallow_answering_goaway(self, header: Header, frame: bytes) -> bytes:
+        """Node answers our GOAWAY with its own, on which servers built on `h2` drop what is in flight."""
+        error = frame[h2.HEADER_BYTES + 4 : h2.HEADER_BYTES + 8]
+        return b"" if error == h2.NO_ERROR.to_bytes(4) else frame
 
     def _check_trailers(self, header: Header, frame: bytes) -> bytes:
         """After a dropped block the app's HPACK table is behind, and would misread references to it."""
