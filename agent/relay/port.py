@@ -130,7 +130,8 @@ class TrafficPort:
         if state is State.WAITING:
             return
         self.room.discard(connection)
-        client.watch_for_hang_up(False)
+        if state not in (State.DIALLING, State.OPEN):
+            client.watch_for_hang_up(False)
         if state is not State.DIALLING:
             connection.is_held = False
             if client.heard_at > -math.inf or state is not State.CLOSED:  # else it was only a TCP check

@@ -147,7 +147,10 @@ class Side:
         self._read_size = SMALLEST_READ
 
     def watch_for_hang_up(self, wanted: bool) -> None:
-        """Report the peer's leaving at once, even behind bytes that are still unread."""
+        """Until the other side speaks, take the peer's FIN for giving up, and pass on nothing more.
+
+        The FIN of a long upload waits behind it at the sender, and shows only with its last bytes.
+        """
         if wanted != self._watches_hang_up:
             self._watches_hang_up = wanted
             self._watch()
@@ -155,11 +158,13 @@ class Side:
     def _handle(self, events: int) -> None:
         if self.pending:
             self._flush()
+        if self._watches_hang_up and self.peer.heard_at > -math.inf:
+            self.watch_for_hang_up(False)
         if self._events & EPOLLIN:
             if events != EPOLLOUT:
                 self._read_carefully()
         elif self._events & EPOLLRDHUP and self.has_left:
-            self._end()
+            self._abandon()
 
     def _read_carefully(self) -> None:
         size, peer = self._read_size, self.peer
@@ -170,7 +175,7 @@ class Side:
         may_splice = (
             self._has_more and peer.sock and peer.writable and not (self.is_encrypted or peer.is_encrypted)
         )
-        if may_splice and (skippable := self.flow.skippable(self)) > size:
+        if may_splice and not self._watches_hang_up and (skippable := self.flow.skippable(self)) > size:
             self._splice(min(skippable, SPLICE_BYTES, peer.room))
         else:
             self._read(size)
@@ -185,8 +190,11 @@ class Side:
             self._end()
             return
         self.heard_at = self._plumbing.moment.now
-        if len(data) < SMALLEST_READ and not self._has_more:
+        if len(data) < SMALLEST_READ and self._shortcut == EPOLLIN:
             self._pass(data)
+            return
+        if self._watches_hang_up and self.has_left:
+            self._abandon()
             return
         self.flow.passed_much(self, len(data))
         began_at = monotonic()
@@ -248,6 +256,10 @@ class Side:
             self._failure = type(error)
             self.give_up()
             self._end()
+
+    def _abandon(self) -> None:
+        self._failure = ConnectionAbortedError
+        self._end()
 
     def _end(self) -> None:
         self.ended = True
@@ -367,7 +379,8 @@ class Side:
                 events |= EPOLLIN
             elif self._watches_hang_up:
                 events |= EPOLLRDHUP
-        self._shortcut = EPOLLIN if events & EPOLLIN and not self._has_more else _NO_SHORTCUT
+        needs_care = self._has_more or self._watches_hang_up
+        self._shortcut = EPOLLIN if events & EPOLLIN and not needs_care else _NO_SHORTCUT
         if events != self._events:
             self._events = events
             self._plumbing.poller.watch(self.sock.fileno(), self, events)

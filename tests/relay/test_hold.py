@@ -60,6 +60,21 @@ def test_an_upload_waits_in_the_kernel_and_arrives_whole(holding, raw_app):
     raw_app.accept().expect(upload)
 
 
+@pytest.mark.parametrize("gives_up", [True, False])
+def test_a_long_upload_whose_fin_cannot_be_seen_never_completes_at_the_app(gives_up, holding, raw_app):
+    rig, upload = holding(), b"PUT / HTTP/1.1\r\nContent-Length: 400000\r\n\r\n" + bytes(400_000)
+    client = raw_app.connect(rig.port).send(upload)
+    wait_until(lambda: rig.figures.buffered_bytes)
+    if gives_up:
+        client.close()
+    rig.call(rig.relay.set_admission, Admission.HOLD_IF_REFUSED)
+    if gives_up:
+        assert len(raw_app.accept().read_to_end()) < len(upload)
+    else:
+        raw_app.accept().expect(upload).send(OK)
+        client.expect(OK)
+
+
 def test_a_hold_that_runs_out_is_a_refusal_which_a_drain_counts(holding, raw_app):
     rig = holding(hold=0.2)
     raw_app.stop_listening()
