@@ -216,11 +216,13 @@ class Connection:
         cuts = (aborted or tracker.unfinished) and (not client.ended or reset) and not client.broken
         if flow.editor:
             flow.tell(lambda editor, now: editor.app_ended(cuts))
-        elif cuts and self._shared.draining:
+        elif cuts:  # it counts if a drain begins before the client has closed, as when a wrapped app crashes
             self.link.worsen(Outcome.FORCED)
         if aborted:
             self.happen(Event.ABORTED)
-        elif PROTOCOLS[tracker.protocol].pace is Pace.OPAQUE and self._port.app_listens and not flow.app.broken:
+        elif (
+            PROTOCOLS[tracker.protocol].pace is Pace.OPAQUE and self._port.app_listens and not flow.app.broken
+        ):
             self.happen(Event.APP_HALF_CLOSED)
         else:
             self.happen(Event.FINISHED)

@@ -1,11 +1,13 @@
 """However a connection ends, it is released, and the report says what happened."""
 
 import contextlib
+import math
 import random
 from pathlib import Path
 
 import pytest
 
+from agent.relay import connection
 from tests.support.messages import (
     CHUNKED,
     GET,
@@ -125,3 +127,14 @@ def test_a_client_that_queues_behind_silent_connections_is_served_in_the_drain(s
     app.send(OK)
     assert client.read_to_end() in (OK, OK_AND_CLOSE)
     assert agent.closed() == {("http1", "graceful"): 1}
+
+
+def test_a_request_that_the_app_dropped_just_before_a_drain_is_counted(start_rig, raw_app, monkeypatch):
+    monkeypatch.setattr(connection, "LINGER", 60)
+    rig = start_rig()
+    client, app = raw_app.pair(rig.port, GET)
+    app.close()
+    assert client.read_to_end() == b""
+    rig.call(rig.relay.drain_until, math.inf)
+    client.close()
+    assert [closing.forced for closing in wait_until(lambda: rig.closings)] == [True]
