@@ -38,6 +38,7 @@ class TlsFiles:
         if self.client_ca:
             _load_certificates(context, "client_ca", self.client_ca)
             context.verify_mode = ssl.CERT_REQUIRED
+            context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # an intermediate authority is enough
         return context
 
     def expires_at(self) -> float:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import ssl
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -37,6 +38,8 @@ class Termination:
         self._keeps_names = keeps_names
         self._loaded = self._fingerprint()
         self._use(*self._load())
+        if self.expires_at < time.time():
+            log.warning("the TLS certificate has expired", port=port_name, file=files.cert)
         self._follower = asyncio.get_running_loop().create_task(self._follow_files())
 
     def new_session(self) -> Session:
@@ -65,7 +68,9 @@ class Termination:
             if (found := await asyncio.to_thread(self._fingerprint)) == self._loaded:
                 continue
             try:
-                self._use(*await asyncio.to_thread(self._load))
+                context, expires_at = await asyncio.to_thread(self._load)
+                if expires_at < time.time() < self.expires_at:
+                    raise TlsFileError("cert", "the certificate has expired")
             except TlsFileError as error:
                 if found != failed:  # one file may have been written, and the other not yet
                     failed = found
@@ -74,6 +79,7 @@ class Termination:
                 fields = {"port": self._port_name, "file": getattr(self._files, error.field)}
                 log.warning("keeping the last good TLS files", **fields, reason=error.reason)
             else:
+                self._use(context, expires_at)
                 log.info("the TLS files were read again", port=self._port_name)
             self._loaded = found
 

@@ -140,12 +140,13 @@ def test_a_proxy_header_before_the_handshake_is_passed_on(header, secured, conne
 
 
 def test_a_client_without_a_trusted_certificate_never_reaches_the_app(secured, connect, raw_app, tmp_path):
-    AUTHORITY.cert_pem.write_to_path(tmp_path / "ca")
+    signer = AUTHORITY.create_child_ca()
+    signer.cert_pem.write_to_path(tmp_path / "ca")
     rig = secured(TlsFiles(*write_pair(tmp_path), str(tmp_path / "ca")))
-    for stranger in (None, trustme.CA().issue_cert("client.test")):
+    for stranger in (None, AUTHORITY.issue_cert("client.test")):
         with pytest.raises(OSError):
             connect(rig.port, identity=stranger).send(b"stranger").read(1)
-    connect(rig.port, identity=AUTHORITY.issue_cert("client.test")).send(GET)
+    connect(rig.port, identity=signer.issue_cert("client.test")).send(GET)
     raw_app.accept().expect(GET)
     assert rig.figures.handshake_failures == {"main": 2}
 
@@ -197,6 +198,9 @@ def test_a_swapped_link_is_followed_and_a_bad_rotation_keeps_the_last_good_pair(
     wait_until(lambda: datetime.fromtimestamp(rig.figures.certificate_expiry["main"], UTC).year == 2041)
     point_at("2042")
     wait_until(lambda: rig.figures.certificate_reload_failures["main"] == 1)
+    write_pair(tmp_path / "expired", not_after=datetime(2020, 6, 1, tzinfo=UTC))
+    point_at("expired")
+    wait_until(lambda: rig.figures.certificate_reload_failures["main"] == 2)
     assert served_year() == "2041"
     assert "keeping the last good TLS files" in caplog.text
     kept.send(GET)
