@@ -6,6 +6,8 @@ FUZZ_SECONDS ?= 300
 
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+# The tests start hundreds of agents, which must not each compile the source anew.
+unexport PYTHONDONTWRITEBYTECODE
 PYTEST := $(BIN)/python -m pytest
 
 .PHONY: demo test test-nomad test-docker test-kubernetes lint compat fuzz bench scorecard scale soak

@@ -97,29 +97,31 @@ def empty_queue(sock):
 async def answering(sock, answer):
     """Accepts from `sock`. `answer(request)` gives the bytes to send, or None for no answer."""
 
-    async def serve(reader, writer):
+    async def serve(accepted):
+        reader, writer = await asyncio.open_connection(sock=accepted)
         with contextlib.closing(writer), contextlib.suppress(EOFError, OSError):
             if data := answer(await reader.readuntil(b"\r\n\r\n")):
                 writer.write(data)
             else:
                 await reader.read()
 
-    async def accept():
-        while True:
-            streams = await asyncio.open_connection(sock=(await loop.sock_accept(sock))[0])
-            tasks.append(loop.create_task(serve(*streams)))
-            writers.append(streams[1])
+    def accept():  # a cancelled `sock_accept` can take a connection and leave it open
+        with contextlib.suppress(BlockingIOError):
+            sockets.append(sock.accept()[0])
+            tasks.append(loop.create_task(serve(sockets[-1])))
 
-    loop, writers = asyncio.get_running_loop(), []
-    tasks = [loop.create_task(accept())]
+    loop, sockets, tasks = asyncio.get_running_loop(), [], []
+    loop.add_reader(sock, accept)
     try:
         yield
     finally:
+        loop.remove_reader(sock)
         for task in tasks:
             task.cancel()
-        for writer in writers:
-            writer.close()
         await asyncio.gather(*tasks, return_exceptions=True)
+        await asyncio.sleep(0)  # the transports close theirs
+        for accepted in sockets:
+            accepted.close()
 
 
 async def test_port_checks_leave_a_hung_apps_queue_free_and_see_it_die(watch, listener):
