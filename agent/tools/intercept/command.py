@@ -34,7 +34,7 @@ def main(argv: list[str]) -> int:
     try:
         if options.remove:
             _remove()
-            print("no port is steered")
+            print("done: no port is steered any more")
         else:
             diversions = _read_plan(options.env_file)
             _install(diversions)
