@@ -6,7 +6,7 @@ import os
 import sys
 
 TOTAL_BYTES = 8 * 1024 * 1024
-SPLICE_BYTES = 256 * 1024
+SPLICE_BYTES = 1024 * 1024  # the largest pipe that Linux gives without a privilege
 _OVERHEAD = sys.getsizeof(b"")
 
 

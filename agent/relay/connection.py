@@ -281,7 +281,7 @@ class Connection:
     def _check_flushed(self) -> None:
         client, now = self.flow.client, self._shared.poller.moment.now
         # Outside a drain the kernel can be left to deliver the rest, unless a reset would destroy it.
-        kernel_finishes = client.ended and not (self._shared.draining or self.link.outcome)
+        kernel_finishes = client.ended and self.link.outcome is Outcome.GRACEFUL and not self._shared.draining
         if not (client.pending if kernel_finishes else client.has_unsent()):
             self.happen(Event.FLUSHED)
             return
@@ -295,8 +295,8 @@ class Connection:
         self._shared.timers.cancel(self)
         if self.attempt:
             self.attempt.cancel()
-        flow = self.flow
-        flow.client.close(reset=Outcome.BY_RESET in self.link.outcome)
+        flow, outcome = self.flow, self.link.outcome
+        flow.client.close(reset=outcome is not Outcome.GRACEFUL and Outcome.BY_RESET in outcome)
         flow.app.close()
         flow.release()
         self._port.forget(self)

@@ -9,6 +9,7 @@ from typing import Any
 from agent.base.logs import Logger
 from agent.base.ports import Address
 from agent.relay.poller import Poller
+from agent.relay.private_api import accept
 from agent.relay.sockets import Socket
 
 log = Logger(__name__)
@@ -18,11 +19,10 @@ _BATCH = 16
 
 
 class _Listening(socket.socket):
-    """Gives its family and type as plain numbers: the enums cost more than `accept` itself."""
+    """Gives its family as a plain number, since making the enum for each client is slow."""
 
     __slots__ = ()
     family = socket.SocketType.family  # type: ignore[assignment]
-    type = socket.SocketType.type  # type: ignore[assignment]
 
 
 def bind(address: Address, transparent: bool = False) -> socket.socket:
@@ -115,7 +115,7 @@ class Listener:
             if not (self._accepting and self._socket):
                 return
             try:
-                client, peer = self._socket.accept()
+                client, peer = accept(self._socket)
             except (BlockingIOError, ConnectionError):
                 return
             except OSError as error:  # out of descriptors: wait for the next `set_state`, or it would spin

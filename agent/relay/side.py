@@ -175,7 +175,11 @@ class Side:
         may_splice = (
             self._has_more and peer.sock and peer.writable and not (self.is_encrypted or peer.is_encrypted)
         )
-        if may_splice and not self._watches_hang_up and (skippable := self.flow.skippable(self)) > size:
+        if (
+            may_splice
+            and not self._watches_hang_up
+            and (skippable := self.flow.skippable(self)) > _FIRST_READ
+        ):
             self._splice(min(skippable, SPLICE_BYTES, peer.room))
         else:
             self._read(size)
