@@ -183,9 +183,20 @@ def test_the_agent_shares_the_volume_that_holds_its_certificate():
     assert "and its key" in refusal(workload(), variables={"DRAIN_TLS_CERT": "/tls/tls.crt"})
 
 
-def test_injecting_a_new_image_keeps_what_was_set_before():
+@pytest.mark.parametrize(("applied", "warns"), [('{"spec":{}}', True), ('{"spec":{"replicas":3}}', False)])
+def test_a_live_object_whose_manifest_leaves_the_replicas_to_an_autoscaler_gets_a_warning(applied, warns):
+    live = workload()
+    live["metadata"]["annotations"] = {"kubectl.kubernetes.io/last-applied-configuration": applied}
+    live["spec"]["replicas"] = 3
+    injected = kubernetes.inject(Injected(live).text, Options("new"))
+    for result in (injected, kubernetes.uninject(injected.text)):
+        assert any("scales it to 1" in note for note in result.notes) == warns
+
+
+@pytest.mark.parametrize("transparent", [False, True])
+def test_injecting_a_new_image_keeps_what_was_set_before(transparent):
     two = workload(container("proxy", 80, "front"), container())
-    first = Injected(two, app="web", variables={"DRAIN_TIMEOUT": "5m"}).text
+    first = Injected(two, app="web", transparent=transparent, variables={"DRAIN_TIMEOUT": "5m"}).text
     assert kubernetes.inject(first, Options("new")).text == first.replace("example.com/drain-agent:1", "new")
 
 

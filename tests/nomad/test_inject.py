@@ -307,3 +307,13 @@ def test_the_command_keeps_a_byte_order_mark_and_windows_line_ends():
 
     done = subprocess.run([COMMAND, "inject", "--image=agent:1"], input=as_saved(DOCKER), capture_output=True)
     assert (done.returncode, done.stdout) == (0, as_saved(Injected(DOCKER).text))
+
+
+def test_injecting_again_stays_transparent_and_names_the_settings_that_it_changes():
+    first = Injected(DOCKER, transparent=True, DRAIN_QUIET="3s").text
+    again = inject(changed(first, '"20s"', '"25s"'), Options("agent:1"))
+    assert again.text == Injected(DOCKER, transparent=True).text
+    assert [note.partition(": ")[2] for note in again.notes[-2:]] == [
+        "DRAIN_HOLD is different now.",
+        "DRAIN_QUIET is gone now.",
+    ]

@@ -11,26 +11,31 @@ from agent.tools.inject.kubernetes.objects import WORKLOADS, Manifest, Object
 from agent.tools.inject.options import Options
 from agent.tools.inject.refusal import RefusalError
 
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+
 
 def inject(text: str, options: Options) -> Result:
     manifest = Manifest(text)
     workloads, notes = _choose(manifest, options.app)
     for workload in workloads:
         asked = options
-        # To inject again is to start from the original, with the app and the settings that were given before.
+        # To inject again is to start from the original, with all that was asked for before.
         if earlier := record.read(workload.template):
             variables = {**wiring.variables_given(workload, earlier), **options.variables}
-            asked = replace(options, app=options.app or earlier.app, variables=variables)
+            transparent = options.transparent or earlier.transparent
+            asked = replace(
+                options, app=options.app or earlier.app, transparent=transparent, variables=variables
+            )
             wiring.remove(workload, earlier)
         told: list[str] = []
-        target = _target(manifest, workload, asked.app, options.transparent, earlier, told)
+        target = _target(manifest, workload, asked.app, asked.transparent, earlier, told)
         told = [*wiring.add(manifest, target, asked), *told]
         if workload.keep_if_unchanged():
             notes.append(f"{workload} has the agent already.")
         else:
             verb = "replaced" if earlier else "added"
             notes.append(f"{workload}: {verb} the agent, as a sidecar in front of {target.app['name']}.")
-            notes += [f"  {note}" for note in told]
+            notes += [f"  {note}" for note in [*told, *_live_object_warning(workload)]]
     return Result(manifest.rewritten(), notes)
 
 
@@ -42,6 +47,7 @@ def uninject(text: str) -> Result:
             notes.append(
                 f"{workload}: took out the agent, and put back the port names, hooks and grace period."
             )
+            notes += [f"  {note}" for note in _live_object_warning(workload)]
     for service in manifest.of_kind("Service"):
         if recorded := record.read(service.fields):
             port_names.restore_service(service, recorded)
@@ -64,6 +70,17 @@ def name_ports(text: str, app: str | None) -> Result:
                     f"{workload}: named port {route.number} {name}. Roll this out before you inject it."
                 )
     return Result(manifest.rewritten(), notes or ["Every port has a name already, so nothing changed."])
+
+
+def _live_object_warning(workload: Object) -> list[str]:
+    """kubectl records all of a piped object as applied, and a later apply removes what its file lacks."""
+    applied = workload.fields.mapping("metadata").mapping("annotations").get(_LAST_APPLIED)
+    if not applied or '"replicas"' in str(applied) or "replicas" not in workload.fields.mapping("spec"):
+        return []
+    return [
+        "This came from a cluster, and its own manifest sets no replicas. Once kubectl has taken it, "
+        "applying that manifest again scales it to 1. Work from the manifest instead."
+    ]
 
 
 def _choose(manifest: Manifest, app: str | None) -> tuple[list[Object], list[str]]:

@@ -15,6 +15,7 @@ class Record(BaseModel):
     """Users' manifests hold these, so a field may be added but never renamed or removed."""
 
     app: str = ""
+    transparent: bool = False
     held: list[str] = []  # the containers whose preStop hook waits for the drain
     ports: dict[str, str] = {}  # each name that the agent took, and the app's new name for its port
     variables: list[str] = []  # the names that were given with --set

@@ -30,7 +30,10 @@ class Target:
 def add(manifest: Manifest, target: Target, options: Options) -> list[str]:
     """Returns notes on what changed."""
     workload, wishes, pod = target.workload, target.wishes, target.workload.pod
-    recorder = Recorder(manifest.text, Record(app=target.app.text("name"), variables=list(options.variables)))
+    asked_for = Record(
+        app=target.app.text("name"), transparent=options.transparent, variables=list(options.variables)
+    )
+    recorder = Recorder(manifest.text, asked_for)
     others = [routes.find_app(workload, [], name) for name in dict.fromkeys(wishes.also_hold)]
     held = [target.app, *(container for container in others if container is not target.app)]
     own_hooks = [hooks.own_hook(workload, container, wishes.shell) for container in held]

@@ -1,6 +1,7 @@
 """Adds the agent to a Nomad job in HCL, and takes it out again."""
 
 import re
+from dataclasses import replace
 
 from agent.tools.inject.edits import Result
 from agent.tools.inject.nomad import hcl, marks, sidecar, tasks
@@ -16,6 +17,9 @@ def inject(text: str, options: Options) -> Result:
     for name in filter(_WIRING.fullmatch, options.variables):
         raise RefusalError(f"--set: {name} must match the job's ports.", "Leave it out: inject sets it.")
     file = hcl.parse(marks.undo(text))
+    earlier = _agent_variables(text) if file.text != text else {}
+    if any(name == "DRAIN_TRANSPARENT" for _, name in earlier):
+        options = replace(options, transparent=True)
     hcl.refuse_unrendered(file.root)
     job = _service_job(file)
     changes, notes = marks.Changes(file), []
@@ -34,6 +38,12 @@ def inject(text: str, options: Options) -> Result:
         )
     if file.text != text and changed != text:
         notes.append("The agent was there already. Its tasks are written anew, with only this run's --set.")
+        now = _agent_variables(changed)
+        notes += [
+            f'Group "{group}": {name} is {"different" if (group, name) in now else "gone"} now.'
+            for (group, name), value in earlier.items()
+            if now.get((group, name)) != value
+        ]
     return Result(changed, notes)
 
 
@@ -44,7 +54,23 @@ def uninject(text: str) -> Result:
             _refuse_an_agent_added_by_hand(group)
     if original == text:
         return Result(text, ["The job has no agent, so nothing changed."])
-    return Result(original, ["The agent's tasks and ports are gone, and the job's own values are back."])
+    return Result(
+        original,
+        ["The agent's tasks and ports are gone, and the job's own values and checks are back."],
+    )
+
+
+def _agent_variables(text: str) -> dict[tuple[str, str], str]:
+    """As they are written, by group and name."""
+    return {
+        (group.label, variable.name): variable.value.text
+        for job in hcl.parse(text).root.blocks("job")
+        for group in job.blocks("group")
+        for task in group.blocks("task")
+        if task.label == tasks.AGENT and (env := task.block("env"))
+        for variable in env.items
+        if isinstance(variable, hcl.Attribute)
+    }
 
 
 def _service_job(file: hcl.File) -> hcl.Block:

@@ -170,10 +170,9 @@ def _too_deep(line: int) -> RefusalError:
 def _unreadable(text: str, broken: Node) -> RefusalError:
     line_start = text.rfind("\n", 0, broken.start_byte) + 1
     line = text.count("\n", 0, line_start) + 1
-    if _TEMPLATE_ACTION.search(text, line_start, text.find("\n", broken.end_byte) + 1 or len(text)):
-        cause = (
-            f"The job is not valid HCL from line {line} on, and looks like a template that is not rendered."
-        )
+    if action := _TEMPLATE_ACTION.search(text, line_start, text.find("\n", broken.end_byte) + 1 or len(text)):
+        line = text.count("\n", 0, action.start()) + 1
+        cause = f"The job is not valid HCL, and line {line} looks like a template that is not rendered."
         return RefusalError(cause, _RENDER_FIRST)
     return RefusalError(f"The job is not valid HCL from line {line} on.", "`nomad job validate` says why.")
 
