@@ -91,9 +91,24 @@ def _run(env_file: str | None, app_command: list[str]) -> int:
     except SettingsError as error:
         print(*(f"drain-agent: {problem}" for problem in error.problems), sep="\n", file=sys.stderr)
         return 2
+    _import_aiohttp_lightly()
     from agent import runtime
 
     return runtime.run(settings, app_command)
+
+
+def _import_aiohttp_lightly() -> None:
+    """On import it reads every public authority, twice, for default TLS contexts that the agent never uses.
+
+    That is a fifth of the start-up time, and 2 MiB.
+    """
+    given = os.environ.get("SSL_CERT_FILE")
+    os.environ["SSL_CERT_FILE"] = os.devnull
+    import aiohttp  # noqa: F401
+
+    del os.environ["SSL_CERT_FILE"]
+    if given is not None:
+        os.environ["SSL_CERT_FILE"] = given
 
 
 def _fill_standard_descriptors() -> None:

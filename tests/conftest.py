@@ -1,14 +1,10 @@
 import contextlib
-import os
 
 import pytest
 
 from tests.support.agent import Agent
 from tests.support.process import Process
 from tests.support.raw import RawApp
-
-# No test trusts a public authority, and reading them all is a fifth of each agent's start-up.
-os.environ["SSL_CERT_FILE"] = os.devnull
 
 
 @pytest.fixture

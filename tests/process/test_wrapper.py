@@ -123,3 +123,15 @@ def test_a_second_ctrl_c_on_a_terminal_ends_everything_now(serve, raw_app):
         agent.signal(signal.SIGINT)
         agent.wait_phase("withdrawing").signal(signal.SIGINT)
         assert (agent.wait(), agent.report["outcome"]) == (130, "forced")
+
+
+@pytest.mark.parametrize("given", [None, "/etc/own-authorities.pem"])
+def test_the_app_gets_the_certificate_file_that_the_agent_was_given(given, start_agent):
+    script = 'echo "the app trusts ${SSL_CERT_FILE-the usual}"'
+    agent = start_agent(
+        free_port(),
+        wrap=["sh", "-c", script],
+        prefix=["env", *([f"SSL_CERT_FILE={given}"] if given else ["-u", "SSL_CERT_FILE"])],
+    )
+    agent.wait()
+    assert f"the app trusts {given or 'the usual'}\n" in agent.output
