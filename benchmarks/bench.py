@@ -179,7 +179,7 @@ async def _kib_a_connection(proxy: Proxy, tls: bool) -> float:
         async def resident_after_opening(count: int) -> int:
             for _ in range(count):
                 reader, writer = await asyncio.open_connection("127.0.0.1", proxy.port, ssl=context)
-                stack.callback(writer.transport.abort)
+                stack.callback(lambda kept: kept.transport.abort(), writer)  # a dropped writer closes
                 writer.write(b"GET /small HTTP/1.1\r\nHost: bench\r\n\r\n")
                 await reader.readuntil(backends.PAYLOAD)
             return machine.resident_kib(proxy.worker_pid)
