@@ -86,9 +86,9 @@ class _Agent:
         """It waits for the agent to close the FIFO. Any lines in there are for launchers, and must stay."""
         closing = select.poll()
         closing.register(self._draining, select.POLLHUP)
-        while not closing.poll(_RECHECK_MS):
-            # A FIFO that was already closed when we opened it never reports that.
-            if b"drained" in self.state or not self.send(b""):
+        # A FIFO that was already closed when we opened it never reports that.
+        while b"drained" not in self.state and not closing.poll(_RECHECK_MS):
+            if not self.send(b""):
                 return
             if time.monotonic() > self.deadline:
                 raise HookError("the agent did not answer by its deadline")
