@@ -11,6 +11,8 @@ from agent.protocols.tracker import Moment
 
 TURN_SECONDS = 0.002
 _CHORE_SECONDS = 0.001
+# An answer often follows at once. Waiting for it here saves a trip through the event loop's own epoll.
+_ANSWER_SECONDS = 0.001
 _SOCKETS_AT_ONCE = 32
 
 
@@ -73,7 +75,7 @@ class Poller:
         poll, handler_of, moment = self._epoll.poll, self._handlers.get, self.moment
         moment.now = now = monotonic()
         stop_at = now + TURN_SECONDS
-        while now < stop_at and (ready := poll(0, _SOCKETS_AT_ONCE)):
+        while now < stop_at and (ready := poll(0 if self._chores else _ANSWER_SECONDS, _SOCKETS_AT_ONCE)):
             for descriptor, events in ready:
                 if (handler := handler_of(descriptor)) is not None:
                     try:

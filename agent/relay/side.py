@@ -121,10 +121,21 @@ class Side:
     # Reading.
 
     def on_ready(self, events: int) -> None:
-        if events != self._shortcut or self._plumbing.buffers.tight:
+        """A small message takes no call that it can do without, since each is 1% of a request's cost."""
+        plumbing = self._plumbing
+        if events != self._shortcut or plumbing.buffers.tight:
             self._handle(events)
-        else:
-            self._read(self._read_size)
+            return
+        try:
+            data = self.sock.recv(self._read_size)  # type: ignore[union-attr]
+        except OSError as error:
+            self._read_failed(error)
+            return
+        if not 0 < len(data) < SMALLEST_READ:
+            self._take(data, self._read_size)
+            return
+        self.heard_at = plumbing.moment.now
+        self._pass(data)
 
     def on_fault(self) -> None:
         if self.sock:
@@ -189,14 +200,14 @@ class Side:
             data = self.sock.recv(size)  # type: ignore[union-attr]
         except OSError as error:
             self._read_failed(error)
-            return
+        else:
+            self._take(data, size)
+
+    def _take(self, data: bytes, size: int) -> None:
         if not data:
             self._end()
             return
         self.heard_at = self._plumbing.moment.now
-        if len(data) < SMALLEST_READ and self._shortcut == EPOLLIN:
-            self._pass(data)
-            return
         if self._watches_hang_up and self.has_left:
             self._abandon()
             return
