@@ -123,7 +123,8 @@ _ROWS = [
     ),
     Row("eventsource", EVENTSOURCE, STREAM, EXPRESS_GZIP, advice=AUTO),
     Row("fetch-event-source", FETCH_EVENT_SOURCE, STREAM, EXPRESS, advice=AUTO | {"STREAM_END": "abrupt"}),
-    Row("mcp-sse", MCP_SSE, PAUSED, MCP_APP, advice=ALL_AT_ONCE, unseen=NO_SESSION),
+    # Either way each worker fails for the 3 s of a reconnect, which two to four of its calls fall into.
+    Row("mcp-sse", MCP_SSE, PAUSED, MCP_APP, advice=ALL_AT_ONCE, unseen=NO_SESSION, by_chance=20),
     Row("mcp-sessions", MCP, PAUSED, MCP_APP, unseen=NO_SESSION),
     Row("mcp-stateless", MCP, BUSY, MCP_STATELESS),
     # Slow links and meshes
