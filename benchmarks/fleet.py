@@ -173,10 +173,7 @@ async def measure(folder: Path, counts: Sequence[int] = COUNTS) -> int:
             fleets.append(await run_fleet(folder, app_port, size))
     print(f"{machine.describe()}.\n")
     print(cli.table(list(row(fleets[0])), [list(row(fleet).values()) for fleet in fleets]), end="\n\n")
-    verdicts = checks(fleets)
-    for claim, holds in verdicts.items():
-        print(f"- {claim}: {'met' if holds else '**missed**'}.")
-    return 0 if all(verdicts.values()) else 1
+    return cli.verdict(checks(fleets))
 
 
 def main() -> int:
