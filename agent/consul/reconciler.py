@@ -79,10 +79,10 @@ class Reconciler(ABC):
     def withdrawal(self) -> Withdrawal:
         if not self._seen_offered:
             return Withdrawal.UNCONFIRMED
-        entryes = self._entries.values()
-        if any(entry.state is CatalogState.OFFERED or not entry.is_fresh for entry in entryes):
+        entries = self._entries.values()
+        if any(entry.state is CatalogState.OFFERED or not entry.is_fresh for entry in entries):
             return Withdrawal.PENDING
-        if any(entry.state is CatalogState.UNKNOWN for entry in entryes):
+        if any(entry.state is CatalogState.UNKNOWN for entry in entries):
             return Withdrawal.UNCONFIRMED
         return Withdrawal.CONFIRMED
 

@@ -69,7 +69,7 @@ def test_lost_replies_and_a_restart_of_consul_leave_one_registration_and_then_no
         proxy.inject(applied_then(answer(504)), write)
     proxy.inject(reset, "health/service", times=2)
     agent = seen_offered(start_agent(app_port, env=proxy.env, MIN_DELAY="1s", **WEB))
-    consul.restart()
+    consul.restart(keep_index=True)
     wait_until(lambda: agent.metric("consul_repairs_total") == 1 and consul.offered("web"))
     assert list(consul.services()) == services(agent, "id")
     assert agent.metric("consul_requests_total", operation="register", result="error") >= 3

@@ -127,10 +127,21 @@ class Consul:
         if self.process:
             self.process.kill()
 
-    def restart(self):
-        """Come back on the same ports, having forgotten everything."""
+    def restart(self, keep_index=False):
+        """Come back on the same ports, having forgotten everything.
+
+        A real cluster's index never goes back, and the agent takes no answer with a lower one for proof.
+        """
+        index = self._write_a_key() if keep_index else 0
         self.stop()
         self.start()
+        while keep_index and self._write_a_key() <= index:
+            pass
+
+    def _write_a_key(self):
+        """Returns the index of that write."""
+        self.put("/v1/kv/index", uuid.uuid4().hex)
+        return self.get("/v1/kv/index")[0]["ModifyIndex"]
 
     def request(self, method, path, body=None, **query):
         """Status and text."""
