@@ -33,6 +33,12 @@ def join_host_port(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
+def plain_host(host: str) -> str:
+    """Without a zone, and as IPv4 if a dual-stack listener dressed it as IPv6."""
+    host = host.partition("%")[0]
+    return host.removeprefix("::ffff:") if "." in host else host
+
+
 def reachable_host(listen_host: str) -> str:
     """Where a local client finds a listener that is bound to `listen_host`."""
     return {ALL_INTERFACES: LOOPBACK, "0.0.0.0": LOOPBACK, "::": "::1"}.get(listen_host, listen_host)

@@ -1,5 +1,7 @@
 """The PROXY protocol header that tells an app who called. Ours is version 1, which every reader accepts."""
 
+from agent.base.address import plain_host
+
 UNKNOWN_CALLER = b"PROXY UNKNOWN\r\n"
 
 _PROXY_V1, _PROXY_V1_MAX_BYTES = b"PROXY ", 107
@@ -10,7 +12,7 @@ _PROXY_STARTS = (b"P", b"PR", b"\r", b"\r\n")  # the first two bytes of either v
 def proxy_header(source: tuple[str, int] | None, destination: tuple[str, int] | None) -> bytes:
     if not source or not destination:  # the client has already gone
         return UNKNOWN_CALLER
-    source_host, destination_host = _plain(source[0]), _plain(destination[0])
+    source_host, destination_host = plain_host(source[0]), plain_host(destination[0])
     family = "TCP6" if ":" in source_host else "TCP4"
     return f"PROXY {family} {source_host} {destination_host} {source[1]} {destination[1]}\r\n".encode()
 
@@ -26,8 +28,3 @@ def proxy_header_size(seen: bytes) -> int | None:
         size = _PROXY_V2_FIXED_BYTES + int.from_bytes(seen[_PROXY_V2_FIXED_BYTES - 2 : _PROXY_V2_FIXED_BYTES])
         return size if len(seen) >= size else None
     return 0
-
-
-def _plain(host: str) -> str:
-    """Without a zone, and as IPv4 if a dual-stack listener dressed it as IPv6."""
-    return host.removeprefix("::ffff:") if "." in host and "%" not in host else host.partition("%")[0]

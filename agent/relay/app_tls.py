@@ -11,7 +11,7 @@ from agent.protocols.proxy_header import UNKNOWN_CALLER, proxy_header
 from agent.relay.dialer import Dialer
 from agent.relay.poller import Poller
 from agent.relay.sockets import Socket
-from agent.relay.tls import Handshake, Session
+from agent.relay.tls import Handshake, Session, describe_failure
 
 
 def session_for_app(server_name: str | None, protocols: tuple[str, ...]) -> Session:
@@ -72,7 +72,7 @@ class AlpnSurvey:
             return
         self._running = False
         if self.problem:
-            reason = getattr(error, "reason", None) or error.strerror or str(error)
+            reason = describe_failure(error)
             self.problem = f"DRAIN_APP_TLS is set, but a TLS handshake with the app failed ({reason})"
 
     def _finish(self, accepted: list[str]) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol
 
-from agent.base.address import join_host_port
+from agent.base.address import join_host_port, plain_host
 from agent.base.logs import Logger
 from agent.base.pace import Pace
 from agent.lifecycle.interfaces import Closing, Description
@@ -22,7 +22,6 @@ from agent.relay.description import why_open
 from agent.relay.flow import Flow
 from agent.relay.shared import Shared
 from agent.relay.side import Side
-from agent.relay.sockets import plain_host
 from agent.relay.timers import UNSET
 
 log = Logger(__name__)

@@ -11,12 +11,12 @@ from time import monotonic
 from typing import Any
 
 from agent.base import steering
-from agent.base.address import LOOPBACK
+from agent.base.address import LOOPBACK, plain_host
 from agent.base.logs import Logger
 from agent.base.ports import Address
 from agent.relay.options import Source
 from agent.relay.poller import Poller
-from agent.relay.sockets import Socket, plain_host
+from agent.relay.sockets import Socket
 from agent.relay.timers import UNSET, Timers
 
 log = Logger(__name__)

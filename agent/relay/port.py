@@ -20,7 +20,7 @@ from agent.relay.shared import Shared
 from agent.relay.side import Side
 from agent.relay.sockets import Socket
 from agent.relay.termination import MOST_HANDSHAKES, Termination, requested_name
-from agent.relay.tls import Handshake, TlsSide
+from agent.relay.tls import Handshake, TlsSide, describe_failure
 from agent.relay.waiting_room import MOST_HELD, WaitingRoom
 
 _OWN_SHORTAGES = {errno.EMFILE: "descriptors", errno.ENFILE: "descriptors", errno.EADDRNOTAVAIL: "ports"}
@@ -162,7 +162,7 @@ class TrafficPort:
     def _shake_hands(self, connection: Connection, sock: Socket, termination: Termination) -> None:
         def failed(handshake: Handshake, error: OSError) -> None:
             if handshake.begun:
-                termination.note_failure(getattr(error, "reason", None) or error.strerror or str(error))
+                termination.note_failure(describe_failure(error))
             connection.attempt = None
             connection.happen(Event.CLIENT_RESET)
 

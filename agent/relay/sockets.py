@@ -37,10 +37,5 @@ def reset_on_close(sock: Socket) -> None:
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
 
 
-def plain_host(host: str) -> str:
-    """As IPv4, if a dual-stack listener dressed it as IPv6."""
-    return host.removeprefix("::ffff:") if "." in host else host
-
-
 def _tcp_state(sock: Socket) -> int:
     return sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 1)[0]

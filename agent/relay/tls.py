@@ -21,6 +21,11 @@ log = Logger(__name__)
 _RECORD_BYTES = 16 * 1024
 
 
+def describe_failure(error: OSError) -> str:
+    """OpenSSL's own name for it where there is one, which is short and can be looked up."""
+    return getattr(error, "reason", None) or error.strerror or str(error)
+
+
 class Session:
     __slots__ = ("_incoming", "_outgoing", "ended", "ssl")
 
