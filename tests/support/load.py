@@ -18,6 +18,7 @@ import time
 import uuid
 from collections import Counter
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
 import aiohttp
 from websockets.asyncio.client import connect
@@ -28,6 +29,7 @@ from tests.support.net import wait_until
 GOING_AWAY, ABNORMAL = 1001, 1006
 CALL_TIMEOUT = 20
 RECONNECT_PAUSE = 0.1
+TOLD_FAILURES = 10
 WEBSOCKET_MESSAGE_SECONDS = 2
 SLOW_POST_SECONDS = (0.61, 0.97)  # unequal, so that one is under way whenever the other ends
 
@@ -189,7 +191,9 @@ class Load:
             client.instances.append(reply["instance"])
         client.current = reply["instance"]
 
-    def _failed(self, client, what):
+    def _failed(self, client, what, error=""):
+        if len(self.failures) < TOLD_FAILURES:  # pytest shows these beside a failed test
+            print(f"{datetime.now(UTC):%T.%f} {client.kind} after {client.instances[-1:]}: {what} {error}")
         self.failures.append((client.kind, what))
         client.current = None
 
@@ -216,7 +220,7 @@ class Load:
                     else:
                         self._failed(client, f"status {response.status}")
                 except (aiohttp.ClientError, OSError, ValueError) as error:
-                    self._failed(client, type(error).__name__)
+                    self._failed(client, type(error).__name__, error)
                 await asyncio.sleep(0 if client.slow_seconds and client.current else self._pause)
 
     def _call_grpc(self, client):
@@ -233,7 +237,7 @@ class Load:
                 except grpc.RpcError as error:
                     self._failed(client, error.code().name)
                 except ValueError as error:
-                    self._failed(client, type(error).__name__)
+                    self._failed(client, type(error).__name__, error)
                 self._stopping.wait(self._pause)
 
     async def _websocket(self, client):
@@ -250,7 +254,7 @@ class Load:
                 )
                 self._disconnected(client)
             except (WebSocketException, OSError, EOFError) as error:
-                self._failed(client, type(error).__name__)
+                self._failed(client, type(error).__name__, error)
             await asyncio.sleep(RECONNECT_PAUSE)
 
     async def _chat(self, client, socket):
@@ -276,7 +280,7 @@ class Load:
                     self.stream_ends[end] += 1
                     self._disconnected(client)
             except (aiohttp.ClientError, OSError) as error:
-                self._failed(client, type(error).__name__)
+                self._failed(client, type(error).__name__, error)
             await asyncio.sleep(RECONNECT_PAUSE)
 
     async def _read_events(self, client, response):

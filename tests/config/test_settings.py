@@ -1,5 +1,3 @@
-import codecs
-import os
 import re
 import signal
 import socket
@@ -13,39 +11,12 @@ from hypothesis import settings as hypothesis_settings
 from agent.base.tls import TlsFiles
 from agent.config.consul_variables import VARIABLES as CONSUL_VARIABLES
 from agent.config.names import PORT_FIELDS
-from agent.config.settings import VARIABLE_NAMES, Address, Port, SettingsError, load_settings
+from agent.config.settings import VARIABLE_NAMES, Address, Port, SettingsError
 from agent.config.variables import PortVariables, Variables
 from tests.support.agent import COMMAND, clean_environment
 
-ROOT = Path(__file__).parent.parent
-REQUIRED = {"LISTEN": "8080", "APP_ADDRESS": "3000"}
+ROOT = Path(__file__).parents[2]
 LOCAL = {"APP_SOURCE": "local"}  # without it there is a warning
-FILE = "DRAIN_LISTEN=8080\nDRAIN_APP_ADDRESS=3000\n"
-
-
-@pytest.fixture
-def load(tmp_path):
-    """`load(TIMEOUT="9s")` sets DRAIN_TIMEOUT beside the required ones, which a `file` must hold itself."""
-
-    def load(file=None, env=None, **settings):
-        named = {
-            f"DRAIN_{name}": value for name, value in ((REQUIRED if file is None else {}) | settings).items()
-        }
-        if file is not None:
-            (tmp_path / "agent.env").write_bytes(file if isinstance(file, bytes) else file.encode())
-        return load_settings(None if file is None else str(tmp_path / "agent.env"), named | (env or {}))
-
-    return load
-
-
-@pytest.fixture
-def problems(load):
-    def problems(*arguments, **settings):
-        with pytest.raises(SettingsError) as refusal:
-            load(*arguments, **settings)
-        return refusal.value.problems
-
-    return problems
 
 
 def test_two_addresses_are_enough(load):
@@ -272,7 +243,10 @@ def test_the_consul_mode_under_nomad(load, settings, mode):
 
 def test_consuls_variables_matter_only_when_consul_is_used(load):
     assert load(env={"CONSUL_HTTP_ADDR": "ftp://x"}).effective_consul_mode == "off"
-    assert load(FILE + "DRAIN_CONSUL_SERVICE=web\nCONSUL_HTTP_ADDR=consul:1").consul.port == 1
+    assert (
+        load("CONSUL_HTTP_ADDR=consul:1", LISTEN="8080", APP_ADDRESS="3000", CONSUL_SERVICE="web").consul.port
+        == 1
+    )
 
 
 @pytest.mark.parametrize(
@@ -341,7 +315,7 @@ def test_only_the_given_variables_are_read(load, monkeypatch):
 def test_secrets_are_never_shown(load, problems):
     url = "http://user:hunter2@host"
     refused = problems(
-        FILE + "CONSUL_HTTP_TOKEN hunter2\nCONSUL_HTTP_AUTH=hunter2\nCONSUL_HTTP_AUTH=hunter22\n",
+        "DRAIN_LISTEN=8080\nCONSUL_HTTP_TOKEN hunter2\nCONSUL_HTTP_AUTH=hunter2\nCONSUL_HTTP_AUTH=hunter22\n",
         APP_ADDRESS=url,
         APP_CHECK="http://user:hunter2/x@host",
         PUSHGATEWAY_URL="ftp://host/hunter2",
@@ -352,53 +326,6 @@ def test_secrets_are_never_shown(load, problems):
         APP_CHECK=url, PUSHGATEWAY_URL=url, CONSUL_SERVICE="web", env={"CONSUL_HTTP_TOKEN": "hunter2"}
     )
     assert "hunter2" not in f"{refused} {taken} {taken!r}"
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        codecs.BOM_UTF8 + FILE.replace("\n", "\r\n").encode(),
-        FILE.replace("\n", "\r"),
-        FILE.encode("utf-16"),
-        codecs.BOM_UTF16_BE + FILE.encode("utf-16-be"),
-        ("# café\n" + FILE).encode("cp1252"),
-        "export DRAIN_LISTEN = '8080' # clients\n\n  \n\tDRAIN_APP_ADDRESS=\"3000\"  ",
-        FILE + FILE + "DRAIN_TIMEOUT= # later\nPATH=$PATH:/a\nPATH=/b\nKEY='two\nlines'",
-    ],
-    ids=["bom-crlf", "cr", "utf-16", "utf-16-be", "cp1252", "shell", "shared"],
-)
-def test_an_env_file_is_read_however_it_was_saved(load, content):
-    assert load(content) == load()
-
-
-@pytest.mark.parametrize(
-    ("line", "expected"),
-    [
-        ("DRAIN_TIMEOUT: 30s", "line 4: the line with DRAIN_TIMEOUT is not NAME=value"),
-        ("DRAIN_TIMEOUT", "line 4: the line with DRAIN_TIMEOUT is not NAME=value"),
-        ('DRAIN_TIMEOUT="30s', "line 4: the line with DRAIN_TIMEOUT is not NAME=value"),
-        ("[section]", "line 4: this line is not NAME=value"),
-        ("DRAIN_LISTEN=9090", "line 4: DRAIN_LISTEN has another value on line 1"),
-        ("DRAIN_CONSUL_SERVICE_ID=web-${HOSTNAME}", "line 4: DRAIN_CONSUL_SERVICE_ID refers to a variable"),
-        ('DRAIN_REPORT_FILE="$HOME/report"', "line 4: DRAIN_REPORT_FILE refers to a variable"),
-        ("\0", "is not UTF-8 or UTF-16 text"),
-    ],
-)
-def test_a_doubtful_line_in_an_env_file_is_refused(problems, line, expected):
-    (problem,) = problems(f"{FILE}\n{line}\n")
-    assert expected in problem
-
-
-def test_single_quotes_keep_a_dollar_sign(load):
-    assert load(FILE + "DRAIN_REPORT_FILE='${HOME}'", env={"HOME": "/a"}).report_file == "${HOME}"
-
-
-def test_the_environment_wins_over_the_file_and_is_not_changed(load, tmp_path):
-    settings = load(FILE + "DRAIN_QUIET=3\nDRAIN_SPREAD=3", QUIET="4", SPREAD="")
-    assert (settings.quiet, settings.spread) == (4, 3)
-    before = dict(os.environ)
-    load_settings(str(tmp_path / "agent.env"))
-    assert dict(os.environ) == before
 
 
 @pytest.mark.parametrize("command", ["run", "validate"])
@@ -413,12 +340,6 @@ def test_bad_settings_end_a_command_with_status_2(tmp_path, command, arguments, 
     assert result.returncode == 2
     assert expected in result.stderr
     assert "Traceback" not in result.stderr
-
-
-@pytest.mark.parametrize("path", sorted(ROOT.glob("configs/*.env")), ids=lambda path: path.name)
-def test_the_example_files_load_without_a_warning(load, path, monkeypatch):
-    monkeypatch.setattr(TlsFiles, "server_context", lambda files: None)  # their certificates do not exist
-    assert load(path.read_text().replace("\n#DRAIN_", "\nDRAIN_")).warnings == []
 
 
 def test_the_settings_page_has_every_variable_with_its_default(load):
