@@ -1,8 +1,10 @@
 """A namespace in a real cluster, and the shipped example deployed into it through an overlay."""
 
+import itertools
 import json
 import os
 import shutil
+import socket
 import subprocess
 import uuid
 from pathlib import Path
@@ -20,6 +22,7 @@ SERVICE_PORT, SERVICE_GRPC_PORT = 80, 81
 SICK_MARK = "/dev/shm/sick"
 FINALIZER = "drain-agent.test/keep"
 PATIENCE = 150
+_poll_ports = itertools.cycle(range(20000, 30000))  # below those that the kernel gives to clients
 
 
 def run(*command, stdin=None, env=None):
@@ -32,6 +35,19 @@ def run(*command, stdin=None, env=None):
 
 def kubectl(*arguments, stdin=None):
     return run("kubectl", *arguments, stdin=stdin)
+
+
+def service_accepts(address, port):
+    """Asks from a port that no later client can get.
+
+    A connection that gets no answer stays in the node's connection tracking for two minutes, with the
+    route that it took. So whoever next dials that address from the same port gets no answer either.
+    """
+    with socket.socket() as client:
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)
+        client.bind(("", next(_poll_ports)))
+        client.settimeout(2)
+        return client.connect_ex((address, port)) == 0
 
 
 def render(folder, *, resources, components=(), **fields):
@@ -118,7 +134,9 @@ class Namespace:
         self.kubectl("apply", "-f-", stdin=manifests)
         self.wait_rolled_out()
         self.address = self.kubectl("get", "service/web", "-ojsonpath={.spec.clusterIP}")
-        wait_until(lambda: all(accepts(port, self.address) for port in (SERVICE_PORT, SERVICE_GRPC_PORT)))
+        wait_until(
+            lambda: all(service_accepts(self.address, port) for port in (SERVICE_PORT, SERVICE_GRPC_PORT))
+        )
         return list(self.pods())
 
     def wait_rolled_out(self, workload="deployment/web"):

@@ -1,15 +1,16 @@
 """Services as their owners wrote them, with no thought of the agent, and the commands that add it."""
 
+import json
 import os
 import shutil
 import sys
 from pathlib import Path
 
 from tests.inject import manifests
-from tests.kubernetes.cluster import AGENT_IMAGE, APP_IMAGE, APP_PORT, PATIENCE, SHIPPED, run
+from tests.kubernetes.cluster import AGENT_IMAGE, APP_IMAGE, APP_PORT, PATIENCE, SHIPPED, run, service_accepts
 from tests.support import app, programs
 from tests.support.load import Load
-from tests.support.net import accepts, wait_until
+from tests.support.net import wait_until
 
 RESTRICTED = {
     "allowPrivilegeEscalation": False,
@@ -60,7 +61,7 @@ class Service:
     """The Service named web in a namespace, and the workload behind it."""
 
     def __init__(self, namespace, workload="deployment/web", files=()):
-        self.namespace, self.workload = namespace, workload
+        self.namespace, self.workload, self.name = namespace, workload, "service/web"
         sources = [app.__file__, Path(__file__).with_name("serve.py"), *files]
         namespace.kubectl("create", "configmap", "app", *(f"--from-file={path}" for path in sources))
 
@@ -79,14 +80,29 @@ class Service:
             if "deletionTimestamp" in pod["metadata"]:
                 self.namespace.kubectl("wait", "--for=delete", f"pod/{name}", f"--timeout={PATIENCE}s")
         self.address, port = self.namespace.kubectl(
-            "get", "service/web", "-ojsonpath={.spec.clusterIP} {.spec.ports[0].port}"
+            "get", self.name, "-ojsonpath={.spec.clusterIP} {.spec.ports[0].port}"
         ).split()
         self.port = int(port)
         wait_until(self.accepts)
         return list(self.namespace.pods())
 
     def accepts(self):
-        return accepts(self.port, self.address)
+        return service_accepts(self.address, self.port)
+
+    def change_address(self):
+        """Go on with a copy of the Service, after losses that would spoil the next count.
+
+        Clients that were sent to a dead pod leave dead routes at the old address: see `service_accepts`.
+        """
+        spec = json.loads(self.namespace.kubectl("get", self.name, "-ojson"))["spec"]
+        copy = {
+            "apiVersion": "v1",
+            "kind": "Service",
+            "metadata": {"generateName": "web-"},
+            "spec": {"selector": spec["selector"], "ports": spec["ports"]},
+        }
+        self.name = self.namespace.kubectl("create", "-f-", "-oname", stdin=json.dumps(copy)).strip()
+        self.settle()
 
     def have_the_agent(self):
         pods = self.namespace.pods().values()

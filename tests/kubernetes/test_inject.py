@@ -26,6 +26,7 @@ def inject_roll_and_undo(service, apply):
     # The negative control: the pods that this first rollout stops have no agent.
     assert service.under_load(apply) != {}
     assert service.have_the_agent() == {True}
+    service.change_address()
     assert service.under_load(lambda: service.rollout("restart")) == {}
     assert service.under_load(lambda: service.rollout("undo", "--to-revision=1")) == {}
     assert service.have_the_agent() == {False}
@@ -45,7 +46,7 @@ def test_helms_starter_chart(namespace):
     inject_roll_and_undo(service, lambda: helm.upgrade(*helm.post_renderer))
     # The negative control for the undo: a Service that names the agent's number leads nowhere now.
     change = [{"op": "replace", "path": "/spec/ports/0/targetPort", "value": AGENT_PORT}]
-    namespace.kubectl("patch", "service/web", "--type=json", "-p", json.dumps(change))
+    namespace.kubectl("patch", service.name, "--type=json", "-p", json.dumps(change))
     wait_until(lambda: not service.accepts())
 
 
