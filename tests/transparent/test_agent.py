@@ -7,6 +7,7 @@ import re
 import resource
 import signal
 import socket
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -14,11 +15,12 @@ from websockets.exceptions import ConnectionClosedOK
 from websockets.sync.client import connect as open_websocket
 
 from agent.base.capabilities import Capability
+from tests.support.agent import COMMAND, clean_environment
 from tests.support.net import wait_until
 from tests.support.process import children
 from tests.support.programs import require, unavailable
 from tests.transparent.networks import CLIENT, POD
-from tests.transparent.pod import NGINX, PLAIN, UVICORN, listener_of, next_caller
+from tests.transparent.pod import NGINX, PLAIN, UVICORN, listener_of, next_caller, port_settings
 
 KEPT = 5000
 ANSWER = (200, CLIENT[4])
@@ -170,3 +172,18 @@ def test_without_the_capability_the_agent_says_so_and_does_not_start(pod):
     assert agent.wait() == 1
     assert "NET_RAW" in agent.output
     assert "Traceback" not in agent.output
+
+
+def test_validate_names_the_ports_that_are_not_steered_with_only_the_agents_capability(pod):
+    def steering():
+        both = port_settings(NGINX, UVICORN) | {"TRANSPARENT": "true"}
+        env = clean_environment() | {f"DRAIN_{name}": str(value) for name, value in both.items()}
+        command = [*limited_to("-all,+net_raw"), COMMAND, "validate"]
+        output = subprocess.run(command, env=env, capture_output=True, text=True).stdout
+        return re.findall(r"^(\S+) +Steering: (?:port (\d+))?", output, re.M)
+
+    assert steering() == [("warn", str(NGINX)), ("warn", str(UVICORN))]
+    pod.intercept(**port_settings(NGINX))
+    assert steering() == [("warn", str(UVICORN))]
+    pod.intercept(**port_settings(NGINX, UVICORN))
+    assert steering() == [("ok", "")]

@@ -14,6 +14,7 @@ from agent.options.consul import consul_options
 from agent.tools.validate.app import check_app
 from agent.tools.validate.files import check_files
 from agent.tools.validate.result import Result
+from agent.tools.validate.steering import check_steering
 from agent.tools.validate.timeline import kill_timeout, timeline
 from agent.tools.validate.trial import try_app
 
@@ -27,8 +28,9 @@ def main(argv: list[str]) -> int:
             print(_printable(f"drain-agent: {problem}"), file=sys.stderr)
         return 2
     signals: list[int] = []
+    results = list(check_steering(settings))  # pyroute2 cannot be called inside an event loop
     try:
-        results = asyncio.run(_examine(settings, command, signals))
+        results += asyncio.run(_examine(settings, command, signals))
     except asyncio.CancelledError:
         return 128 + signals[0]
     for line in [*_checks(settings, results), "", *timeline(settings), "", *kill_timeout(settings)]:
