@@ -5,7 +5,9 @@ from datetime import UTC, datetime
 
 import pytest
 import trustme
-from cryptography.hazmat.primitives import serialization
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 
 from agent.base.certificate import validity
 from agent.base.tls import TlsFiles
@@ -95,6 +97,29 @@ def test_a_wrong_file_is_refused_by_its_variables_name(folder, monkeypatch, vari
 @pytest.mark.parametrize("years", [(1999, 2049), (2026, 2050)], ids=["two digits", "four digits"])
 def test_the_dates_are_those_of_the_first_certificate(tmp_path, years):
     start, end = (datetime(year, 3, 4, 5, 6, 7, tzinfo=UTC) for year in years)
-    leaf = trustme.CA().create_child_ca().issue_cert("localhost", not_before=start, not_after=end)
+    leaf = trustme.CA().issue_cert("localhost", not_before=start, not_after=end)
     leaf.private_key_and_cert_chain_pem.write_to_path(tmp_path / "chain")
     assert validity(tmp_path / "chain") == (start, end)
+
+
+@pytest.mark.parametrize(
+    ("chain", "years"),
+    [
+        pytest.param([("issuer", 2010, 2090)], (2020, 2040), id="an issuer that outlasts it"),
+        pytest.param([("issuer", 2021, 2022)], (2021, 2022), id="an issuer that does not"),
+        pytest.param([("issuer", 2010, 2022), ("issuer", 2022, 2090)], (2020, 2040), id="a renewed issuer"),
+        pytest.param([("issuer", 2010, 2090), ("root", 2001, 2021)], (2020, 2040), id="an expired root"),
+    ],
+)
+def test_a_certificate_is_valid_only_while_its_issuer_is(tmp_path, chain, years):
+    key = ec.generate_private_key(ec.SECP256R1())
+
+    def pem(name, first_year, last_year):
+        issuer, subject = ("issuer" if name == "web" else "root"), name
+        names = (x509.Name.from_rfc4514_string(f"CN={each}") for each in (issuer, subject))
+        dates = (datetime(year, 1, 1) for year in (first_year, last_year))
+        certificate = x509.CertificateBuilder(*names, key.public_key(), 1, *dates).sign(key, hashes.SHA256())
+        return certificate.public_bytes(serialization.Encoding.PEM)
+
+    (tmp_path / "chain").write_bytes(b"".join(pem(*each) for each in [("web", 2020, 2040), *chain]))
+    assert tuple(date.year for date in validity(tmp_path / "chain")) == years

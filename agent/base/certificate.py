@@ -4,23 +4,42 @@ import base64
 import re
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import NamedTuple
 
 _PEM = re.compile(rb"-----BEGIN (?:X509 |TRUSTED )?CERTIFICATE-----([^-]*)")
 _SEQUENCE, _UTC_TIME = 0x30, 0x17
 
 
+class _Certificate(NamedTuple):
+    issuer: bytes
+    subject: bytes
+    start: datetime
+    end: datetime
+
+
 def validity(path: str) -> tuple[datetime, datetime]:
-    """From when and until when the first certificate in a PEM file holds. Raises OSError or ValueError."""
-    if not (pem := _PEM.search(Path(path).read_bytes())):
+    """From when and until when the first certificate in a PEM file holds. Raises OSError or ValueError.
+
+    It holds no longer than its issuer, if the file has that too. The rest of the chain does not count: it
+    often ends with an expired cross-signature, which clients skip.
+    """
+    if not (pems := _PEM.findall(Path(path).read_bytes())):
         raise ValueError("the file holds no certificate in PEM form")
+    own, *chain = (_parse(base64.b64decode(pem)) for pem in pems)
+    issuers = [each for each in chain if each.subject == own.issuer] or [own]
+    start, end = min(each.start for each in issuers), max(each.end for each in issuers)
+    return max(own.start, start), min(own.end, end)
+
+
+def _parse(der: bytes) -> _Certificate:
     try:
-        certificate = _items(base64.b64decode(pem[1]))[0][1]
-        signed_part = _items(certificate)[0][1]
-        # RFC 5280 section 4.1: the sequences are the algorithm, the issuer and then the validity.
-        start, end = _items([content for tag, content in _items(signed_part) if tag == _SEQUENCE][2])
-    except IndexError:
+        signed_part = _items(_items(der)[0][1])[0][1]
+        # RFC 5280 section 4.1: the first sequence is the algorithm.
+        issuer, dates, subject = [content for tag, content in _items(signed_part) if tag == _SEQUENCE][1:4]
+        start, end = _items(dates)
+    except (IndexError, ValueError):
         raise ValueError("the certificate is cut short") from None
-    return _time(*start), _time(*end)
+    return _Certificate(issuer, subject, _time(*start), _time(*end))
 
 
 def _items(der: bytes) -> list[tuple[int, bytes]]:

@@ -41,14 +41,15 @@ class TlsFiles:
             context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # an intermediate authority is enough
         return context
 
-    def expires_at(self) -> float:
-        """In Unix time."""
+    def validity(self) -> tuple[float, float]:
+        """From when and until when, in Unix time."""
         try:
-            return validity(self.cert)[1].timestamp()
+            start, end = validity(self.cert)
         except OSError as error:
             raise _unreadable("cert", error) from None
         except ValueError:
             raise TlsFileError("cert", "the certificate's dates cannot be read") from None
+        return start.timestamp(), end.timestamp()
 
 
 def unverified_context(protocols: tuple[str, ...] = ()) -> ssl.SSLContext:

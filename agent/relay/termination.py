@@ -1,6 +1,7 @@
 """The TLS that a port offers its clients. It follows its files when they are rotated."""
 
 import asyncio
+import math
 import os
 import ssl
 import time
@@ -29,6 +30,12 @@ def _remember_name(connection: Any, name: str | None, context: object) -> None:
     connection.requested_name = name
 
 
+def _why_not_valid(valid_from: float, expires_at: float) -> str | None:
+    if time.time() > expires_at:
+        return "the certificate or its issuer has expired"
+    return "the certificate or its issuer is not valid yet" if time.time() < valid_from else None
+
+
 class Termination:
     def __init__(self, port_name: str, files: TlsFiles, protocols: Sequence[str], keeps_names: bool) -> None:
         self.reload_failures = self.handshake_failures = 0
@@ -38,8 +45,8 @@ class Termination:
         self._keeps_names = keeps_names
         self._loaded = self._fingerprint()
         self._use(*self._load())
-        if self.expires_at < time.time():
-            log.warning("the TLS certificate has expired", port=port_name, file=files.cert)
+        if reason := _why_not_valid(self._valid_from, self.expires_at):
+            log.warning("clients will refuse the TLS files", port=port_name, file=files.cert, reason=reason)
         self._follower = asyncio.get_running_loop().create_task(self._follow_files())
 
     def new_session(self) -> Session:
@@ -62,15 +69,19 @@ class Termination:
 
     async def _follow_files(self) -> None:
         """On a thread, since a secret's volume may be slow. A failure counts only if it lasts two looks."""
-        failed = None
+        failed, becomes_valid_at = None, math.inf
         while True:
             await asyncio.sleep(RELOAD_INTERVAL)
-            if (found := await asyncio.to_thread(self._fingerprint)) == self._loaded:
+            found = await asyncio.to_thread(self._fingerprint)
+            if found == self._loaded and time.time() < becomes_valid_at:
                 continue
+            becomes_valid_at = math.inf
             try:
-                context, expires_at = await asyncio.to_thread(self._load)
-                if expires_at < time.time() < self.expires_at:
-                    raise TlsFileError("cert", "the certificate has expired")
+                context, valid_from, expires_at = await asyncio.to_thread(self._load)
+                has_a_valid_pair = not _why_not_valid(self._valid_from, self.expires_at)
+                if has_a_valid_pair and (reason := _why_not_valid(valid_from, expires_at)):
+                    becomes_valid_at = valid_from if time.time() < expires_at else math.inf
+                    raise TlsFileError("cert", reason)
             except TlsFileError as error:
                 if found != failed:  # one file may have been written, and the other not yet
                     failed = found
@@ -79,7 +90,7 @@ class Termination:
                 fields = {"port": self._port_name, "file": getattr(self._files, error.field)}
                 log.warning("keeping the last good TLS files", **fields, reason=error.reason)
             else:
-                self._use(context, expires_at)
+                self._use(context, valid_from, expires_at)
                 log.info("the TLS files were read again", port=self._port_name)
             self._loaded = found
 
@@ -94,12 +105,12 @@ class Termination:
                 prints.append(None)
         return prints
 
-    def _load(self) -> tuple[ssl.SSLContext, float]:
-        return self._files.server_context(), self._files.expires_at()
+    def _load(self) -> tuple[ssl.SSLContext, float, float]:
+        return self._files.server_context(), *self._files.validity()
 
-    def _use(self, context: ssl.SSLContext, expires_at: float) -> None:
+    def _use(self, context: ssl.SSLContext, valid_from: float, expires_at: float) -> None:
         context.options |= ssl.OP_NO_RENEGOTIATION
         if self._keeps_names:
             context.sslobject_class, context.sni_callback = _Connection, _remember_name
-        self._context, self.expires_at = context, expires_at
+        self._context, self._valid_from, self.expires_at = context, valid_from, expires_at
         self.offer(self._protocols)

@@ -6,6 +6,7 @@ import os
 import queue
 import socket
 import ssl
+import types
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
 
@@ -205,6 +206,25 @@ def test_a_swapped_link_is_followed_and_a_bad_rotation_keeps_the_last_good_pair(
     assert "keeping the last good TLS files" in caplog.text
     kept.send(GET)
     raw_app.accept().expect(GET)
+
+
+def test_a_certificate_that_comes_early_is_taken_up_once_it_is_valid(secured, tmp_path, monkeypatch, caplog):
+    def expiry_year():
+        return datetime.fromtimestamp(rig.figures.certificate_expiry["main"], UTC).year
+
+    def travel_to(year):
+        now = datetime(year, 1, 1, tzinfo=UTC).timestamp()
+        monkeypatch.setattr(termination, "time", types.SimpleNamespace(time=lambda: now))
+
+    monkeypatch.setattr(termination, "RELOAD_INTERVAL", 0.02)
+    travel_to(2030)
+    rig = secured(TlsFiles(*write_pair(tmp_path, not_after=datetime(2040, 6, 1, tzinfo=UTC))))
+    start, end = (datetime(year, 6, 1, tzinfo=UTC) for year in (2035, 2045))
+    write_pair(tmp_path, not_before=start, not_after=end)
+    wait_until(lambda: any("is not valid yet" in str(vars(record)) for record in caplog.records))
+    assert expiry_year() == 2040
+    travel_to(2036)
+    wait_until(lambda: expiry_year() == 2045)
 
 
 def test_silent_handshakes_are_bounded_in_count_and_time_and_shut_nobody_out(

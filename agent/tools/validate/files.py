@@ -27,7 +27,7 @@ def _certificate(subject: str, path: str, now: datetime) -> Result:
         return Result("?", subject, f"cannot tell when {path} expires ({error})")
     until, renew = f"{end:%Y-%m-%d %H:%M} UTC", "Renew it. A running agent reads the new files by itself."
     if now > end:
-        return Result("FAIL", subject, f"{path} expired at {until}", renew)
+        return Result("FAIL", subject, f"{path}, or the issuer in it, expired at {until}", renew)
     if now < start:
         return Result(
             "FAIL",
