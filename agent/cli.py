@@ -42,10 +42,20 @@ def _dispatch(arguments: list[str]) -> int:
 
         return hooks.run(command)
     if command in _TOOLS:
-        from pkgutil import resolve_name
-
-        return int(resolve_name(_TOOLS[command][0])(arguments[1:]))
+        return _run_tool(command, arguments[1:])
     return _parse_and_run(arguments)
+
+
+def _run_tool(command: str, arguments: list[str]) -> int:
+    from pkgutil import resolve_name
+
+    try:
+        status = int(resolve_name(_TOOLS[command][0])(arguments))
+        print(end="", flush=True)
+    except BrokenPipeError:  # whoever read the output has gone, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try again on its way out
+        return 141
+    return status
 
 
 def _parse_and_run(arguments: list[str]) -> int:

@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import ssl
+import subprocess
 import threading
 import types
 from concurrent.futures import ThreadPoolExecutor
@@ -163,16 +164,26 @@ def test_an_app_that_cannot_read_the_proxy_header_is_named(validate):
     assert "cannot read the PROXY header" in validate(SEND_PROXY_PROTOCOL="true").warned[0]
 
 
-def test_a_grpc_server_is_asked_in_http2(validate):
+@pytest.fixture
+def grpc_port():
     with ThreadPoolExecutor(1) as pool:
         server = grpc.server(pool)
         port = server.add_insecure_port("127.0.0.1:0")
         server.start()
-        try:
-            assert "ok    App on port main: speaks HTTP/2" in validate(APP_ADDRESS=port).text
-            assert "cannot read the PROXY" in validate(APP_ADDRESS=port, SEND_PROXY_PROTOCOL=1).warned[0]
-        finally:
-            server.stop(0).wait()
+        yield port
+        server.stop(0).wait()
+
+
+def test_a_grpc_server_is_asked_in_http2(validate, grpc_port):
+    assert "ok    App on port main: speaks HTTP/2" in validate(APP_ADDRESS=grpc_port).text
+    assert "cannot read the PROXY" in validate(APP_ADDRESS=grpc_port, SEND_PROXY_PROTOCOL=1).warned[0]
+
+
+def test_clients_must_be_offered_what_the_app_speaks(validate, certificate, grpc_port):
+    tls = certificate()
+    assert validate(**tls).failed == validate(APP_ADDRESS=grpc_port, TLS_ALPN="h2", **tls).failed == []
+    assert "does not speak HTTP/2" in validate(TLS_ALPN="h2,http/1.1", **tls).failed[0]
+    assert "Set DRAIN_TLS_ALPN=h2" in validate(APP_ADDRESS=grpc_port, **tls).text
 
 
 def test_tls_that_does_not_fit_the_app_is_named(validate, certificate, start_process):
@@ -212,6 +223,17 @@ def test_a_certificates_dates_are_judged(validate, certificate, days, mark, word
         line for line in validate(**certificate(*days)).text.splitlines() if line[6:].startswith("Certif")
     ]
     assert (line.split()[0], words in line) == (mark, True)
+
+
+def test_a_reader_that_has_gone_causes_no_traceback(app):
+    settings = {"DRAIN_LISTEN": str(free_port()), "DRAIN_APP_ADDRESS": str(app.server_port)}
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer) as output:
+        done = subprocess.run(
+            [COMMAND, "validate"], env=clean_environment() | settings, stdout=output, stderr=subprocess.PIPE
+        )
+    assert (done.returncode, done.stderr) == (141, b"")
 
 
 def test_a_listener_that_makes_remote_clients_look_local_gets_a_warning(validate):

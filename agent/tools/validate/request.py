@@ -7,7 +7,7 @@ header, and with or without TLS. A way that works shows which setting does not f
 import asyncio
 import contextlib
 import ssl
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
 
 from agent.base.ports import Port
@@ -21,6 +21,9 @@ from agent.workload.options import HttpCheck
 # It is how servers answer a PROXY header that they do not expect, or plain text on a TLS port.
 BAD_REQUEST = "answers a GET with 400"
 TLS_ALERT = "speaks TLS, but refuses the agent"
+SPEAKS_HTTP2 = "speaks HTTP/2"
+
+_Ask = Callable[[HttpCheck, bool], Awaitable[str]]
 
 
 async def send_request(port: Port, settings: Settings) -> list[Result]:
@@ -33,7 +36,7 @@ async def send_request(port: Port, settings: Settings) -> list[Result]:
         fix = "The agent shows no client certificate. If the app needs one, leave TLS to the app."
         return [Result("FAIL", subject, answer, fix)]
     if answer and answer != BAD_REQUEST:
-        return [Result("ok", subject, answer)]
+        return [await _wrong_offer(subject, port, as_set, answer, settings) or Result("ok", subject, answer)]
 
     other_ways = [
         replace(as_set, proxy_header=not as_set.proxy_header),
@@ -50,6 +53,22 @@ async def send_request(port: Port, settings: Settings) -> list[Result]:
         return [Result("warn", subject, answer, fix)]
     fix = f"If it speaks another protocol, set {_variable(port, 'PROTOCOL')}=tcp."
     return [Result("warn", subject, f"gave no HTTP answer within {settings.app_check_timeout:g}s", fix)]
+
+
+async def _wrong_offer(
+    subject: str, port: Port, way: HttpCheck, answer: str, settings: Settings
+) -> Result | None:
+    """The agent translates nothing, so the app must speak what clients pick from its offer."""
+    if not port.tls or (port.app_tls and not port.tls_alpn):
+        return None
+    variable, offers_http2 = _variable(port, "TLS_ALPN"), "h2" in (port.tls_alpn or ())
+    if answer == SPEAKS_HTTP2:
+        detail = "speaks only HTTP/2, which clients are not offered"
+        return None if offers_http2 else Result("FAIL", subject, detail, f"Set {variable}=h2.")
+    if offers_http2 and await _answer_to(way, settings, [_ask_in_http2]) != SPEAKS_HTTP2:
+        detail = "does not speak HTTP/2, which clients are offered"
+        return Result("FAIL", subject, detail, f"Take h2 out of {variable}.")
+    return None
 
 
 def _mismatches(subject: str, port: Port, as_set: HttpCheck, works: HttpCheck) -> Iterator[Result]:
@@ -70,9 +89,9 @@ def _mismatches(subject: str, port: Port, as_set: HttpCheck, works: HttpCheck) -
         yield Result("warn", subject, detail, fix)
 
 
-async def _answer_to(way: HttpCheck, settings: Settings) -> str | None:
+async def _answer_to(way: HttpCheck, settings: Settings, asks: Sequence[_Ask] = ()) -> str | None:
     """What the app did, if it understood. A gRPC server speaks only HTTP/2, so that is tried too."""
-    for ask in (_ask_in_http1, _ask_in_http2):
+    for ask in asks or (_ask_in_http1, _ask_in_http2):
         with contextlib.suppress(OSError, ValueError, EOFError, dial.Inconclusive):
             try:
                 async with asyncio.timeout(settings.app_check_timeout):
@@ -101,7 +120,7 @@ async def _ask_in_http2(way: HttpCheck, transparent: bool) -> str:
         while True:
             header = await reader.readexactly(frames.HEADER_BYTES)
             if header == frames.frame(frames.SETTINGS, frames.ACK, 0):
-                return "speaks HTTP/2"
+                return SPEAKS_HTTP2
             if any(header[-4:]):  # no stream has been opened, so no frame can name one
                 raise ValueError("not HTTP/2")
             await reader.readexactly(int.from_bytes(header[:3]))
