@@ -13,6 +13,7 @@ from agent.workload.options import HealthOptions, HttpCheck
 from agent.workload.verdict import Verdict
 
 LONGEST_PORT_INTERVAL = 0.4  # a look at a port costs the app nothing
+LONGEST_START_INTERVAL = 0.4  # held clients may be waiting for the app's first pass
 SHORTEST_INTERVAL = 0.1  # while the app is not there, and after a client could not be connected
 
 
@@ -67,8 +68,9 @@ class _Check(ABC):
                 self._report()
             await asyncio.sleep(min(SHORTEST_INTERVAL, self._interval))
             if not self.refuses:
+                longest = LONGEST_START_INTERVAL if self.verdict.is_starting else self._interval
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(self._interval - SHORTEST_INTERVAL):
+                    async with asyncio.timeout(min(self._interval, longest) - SHORTEST_INTERVAL):
                         await self._woken.wait()
 
     def check_soon(self) -> None:

@@ -9,6 +9,7 @@ SILENCES_IN_A_ROW = 3
 
 class Verdict:
     def __init__(self, failures_in_a_row: int = 1) -> None:
+        self.is_starting = True  # no check has passed since the app was last unreachable
         self._failures_in_a_row = failures_in_a_row
         self._failures = 0
         self._silences = 0
@@ -22,10 +23,12 @@ class Verdict:
         return self._silence_problem if self._silences >= SILENCES_IN_A_ROW else self._last_answer_problem
 
     def passed(self) -> None:
+        self.is_starting = False
         self._failures = self._silences = 0
         self._last_answer_problem = None
 
     def unreachable(self, problem: str) -> None:
+        self.is_starting = True
         self._silences = 0
         self._last_answer_problem = problem
 

@@ -206,6 +206,16 @@ async def test_a_long_interval_spares_the_app_but_hides_neither_its_death_nor_a_
     assert None not in watching.problems
 
 
+async def test_a_long_interval_does_not_delay_an_app_that_is_warming_up(watch):
+    port, answers = free_port(), [NO_CONTENT, b"HTTP/1.1 503 \r\n\r\n"]
+    watching = watch(port, APP_CHECK="/up", APP_CHECK_INTERVAL="1h", APP_CHECK_TIMEOUT=20)
+    with socket.create_server(("127.0.0.1", port)) as sock:
+        sock.setblocking(False)
+        async with answering(sock, lambda request: answers.pop()):
+            await watching.sees(None)
+    assert answers == []
+
+
 async def test_in_transparent_mode_checks_are_exempt_and_a_lack_of_descriptors_is_no_verdict(
     watch, monkeypatch
 ):
