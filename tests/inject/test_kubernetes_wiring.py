@@ -183,6 +183,26 @@ def test_the_agent_shares_the_volume_that_holds_its_certificate():
     assert "and its key" in refusal(workload(), variables={"DRAIN_TLS_CERT": "/tls/tls.crt"})
 
 
+@pytest.mark.parametrize(
+    ("secret", "security", "warns"),
+    [
+        ({}, {}, False),
+        ({"defaultMode": 420}, {}, False),
+        ({"defaultMode": "0644"}, {}, False),
+        ({"defaultMode": 256}, {}, True),
+        ({"defaultMode": "0440"}, {}, True),
+        ({"items": [{"key": "key", "path": "tls.key", "mode": "0o600"}]}, {}, True),
+        ({"defaultMode": "0400"}, {"fsGroup": 1000}, False),
+    ],
+)
+def test_a_secret_that_only_root_may_read_is_named(secret, security, warns):
+    app = container(volumeMounts=[{"name": "tls", "mountPath": "/tls"}])
+    pod = workload(app, volumes=[{"name": "tls", "secret": secret}], securityContext=security)
+    variables = {"DRAIN_TLS_CERT": "/tls/tls.crt", "DRAIN_TLS_KEY": "/tls/tls.key"}
+    assert ("fsGroup" in Injected(pod, variables=variables).notes) == warns
+    assert "fsGroup" not in Injected(pod).notes
+
+
 @pytest.mark.parametrize(("applied", "warns"), [('{"spec":{}}', True), ('{"spec":{"replicas":3}}', False)])
 def test_a_live_object_whose_manifest_leaves_the_replicas_to_an_autoscaler_gets_a_warning(applied, warns):
     live = workload()

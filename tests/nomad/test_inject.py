@@ -233,6 +233,12 @@ def test_an_app_that_was_the_leader_gives_way():
     assert Injected(in_task(DOCKER, "leader = true")).app.literal("leader") == "false"
 
 
+def test_the_agents_need_for_its_own_certificate_files_is_named():
+    files = dict.fromkeys(["DRAIN_TLS_CERT", "DRAIN_TLS_KEY"], "${NOMAD_SECRETS_DIR}/tls.pem")
+    assert "a template of its own" in Injected(DOCKER, **files).notes
+    assert "a template of its own" not in Injected(DOCKER).notes
+
+
 def test_a_value_from_the_command_line_stays_text():
     job = Injected(DOCKER, DRAIN_REPORT_FILE='${NOMAD_ALLOC_DIR}/"é\\ ${file("x")} %{if} }')
     assert job.env["DRAIN_REPORT_FILE"] == r"${NOMAD_ALLOC_DIR}/\"é\\ $${file(\"x\")} %%{if} }"

@@ -1,8 +1,11 @@
 """A job that was written without the agent, after `drain-agent inject`."""
 
 import socket
+import ssl
+from datetime import datetime
 
 import pytest
+import trustme
 
 from tests.nomad.cluster import WEBSOCKETS
 from tests.support.net import wait_until
@@ -87,3 +90,32 @@ def test_on_a_stop_the_launcher_hands_an_opaque_connection_to_the_app(
     assert (allocation.report["handed_over"], allocation.report["outcome"]) == (handed_over, outcome)
     assert allocation.read()["ClientStatus"] == "complete"
     assert not {"Restarting", "Not Restarting"} & set(allocation.events("app"))
+
+
+def test_the_agent_ends_tls_with_a_template_of_its_own_and_follows_its_changes(cluster):
+    def store_certificate(year):
+        leaf = authority.issue_cert("web", not_after=datetime(year, 6, 1))
+        items = {"pem": leaf.private_key_and_cert_chain_pem.bytes().decode()}
+        cluster.nomad.api("PUT", "/v1/var/nomad/jobs/web", {"Path": "nomad/jobs/web", "Items": items})
+
+    def add_template(group):
+        data = '{{ with nomadVar "nomad/jobs/web" }}{{ .pem }}{{ end }}'
+        template = {"DestPath": "secrets/tls.pem", "EmbeddedTmpl": data, "ChangeMode": "noop"}
+        task(group, "drain-agent")["Templates"] = [template]
+
+    def served_year():
+        address = ("127.0.0.1", allocation.ports["drain_web_http"])
+        with context.wrap_socket(socket.create_connection(address, 30), server_hostname="web") as sock:
+            sock.sendall(b"GET / HTTP/1.1\r\nHost: web\r\n\r\n")
+            assert sock.recv(4096).startswith(b"HTTP/1.1 200")
+            return sock.getpeercert()["notAfter"].split()[3]
+
+    authority, context = trustme.CA(), ssl.create_default_context()
+    authority.configure_trust(context)
+    store_certificate(2040)
+    inject = [f"--set=DRAIN_TLS_{name}=${{NOMAD_SECRETS_DIR}}/tls.pem" for name in ("CERT", "KEY")]
+    (allocation,) = cluster.start_plain(count=1, inject=inject, change=add_template)
+    assert served_year() == "2040"
+    store_certificate(2041)
+    wait_until(lambda: served_year() == "2041", timeout=60)
+    assert "Restarting" not in allocation.events("drain-agent")

@@ -62,13 +62,15 @@ def add(manifest: Manifest, target: Target, options: Options) -> list[str]:
         )
 
     resources = sidecar.resources(pod.mappings("containers"), wishes.resources)
+    mounts = sidecar.mounts(workload, target.app, asked)
+    notes += advice.unreadable_volumes(workload, [mount.get("name", "") for mount in mounts])
     for container in sidecar.containers(
         options.image,
         variables,
         ports,
         admin_port,
         resources,
-        sidecar.mounts(workload, target.app, asked),
+        mounts,
         transparent=options.transparent,
         leaves_marks=leaves_marks,
     ):

@@ -8,7 +8,7 @@ from agent.config.settings import Settings
 from agent.tools.inject.nomad import app, checks, ports, tasks, timing
 from agent.tools.inject.nomad.group import Group
 from agent.tools.inject.nomad.marks import Changes
-from agent.tools.inject.options import Options, settings_of
+from agent.tools.inject.options import Options, names_tls_file, settings_of
 
 
 def add(group: Group, changes: Changes, options: Options) -> None:
@@ -57,6 +57,11 @@ def add(group: Group, changes: Changes, options: Options) -> None:
         group.note("the app is not the leader any more, so it stops together with the other main tasks.")
     changes.add(group.block, tasks.agent(group, options, variables, agent_seconds))
     group.note(f'task "{tasks.AGENT}" is the leader, so Nomad stops the app only after the drain.')
+    if any(map(names_tls_file, given)):
+        group.note(
+            f'task "{tasks.AGENT}" starts first, and cannot see the files of the app\'s task. '
+            'Give it a template of its own for the certificate: see "TLS" in docs/nomad.md.'
+        )
     if group.driver != "docker":
         group.note(f"with {group.driver} the image is not used: `drain-agent` must be on the nodes' PATH.")
 
