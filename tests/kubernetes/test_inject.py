@@ -94,6 +94,12 @@ def test_a_quota_that_demands_limits_admits_an_injected_daemon_set(namespace):
     assert service.have_the_agent() == {True}
 
 
+def test_the_wiring_for_older_clusters_leads_through_the_agent(namespace):
+    service = Service(namespace)
+    service.apply(inject(written(web(), annotations={"ports-on-app": "true"})))
+    assert service.under_load(lambda: service.rollout("restart")) == {}
+
+
 def test_moving_from_the_component_to_inject_loses_nothing(namespace):
     def build(*components, target):
         pod = {

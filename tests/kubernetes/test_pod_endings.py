@@ -11,7 +11,7 @@ import trustme
 
 from tests.inject import manifests
 from tests.kubernetes.cluster import ADMIN_PORT, APP_PORT
-from tests.kubernetes.services import LOGS, Service, inject, web, written
+from tests.kubernetes.services import LOGS, MOUNTS, Service, inject, web, written
 from tests.support.net import accepts, fetch, wait_until
 
 pytestmark = [pytest.mark.kubernetes, pytest.mark.timeout(400)]
@@ -70,20 +70,55 @@ def test_a_lone_pod_serves_through_the_minimum_delay_but_not_through_an_operator
     assert refused == is_control
 
 
-@with_control("with no hand-over")
-def test_an_app_that_serves_tls_ends_its_own_connections(namespace, is_control):
-    authority, pem = trustme.CA(), namespace.folder / "web.pem"
+def new_certificate(folder):
+    """Its authority, and a file that holds it with its key."""
+    authority, pem = trustme.CA(), folder / "web.pem"
     authority.issue_cert("web").private_key_and_cert_chain_pem.write_to_path(pem)
+    return authority, pem
+
+
+def https_connection(service, authority):
     context = ssl.create_default_context(cadata=authority.cert_pem.bytes().decode())
     context.check_hostname = False
+    return http.client.HTTPSConnection(service.address, service.port, timeout=60, context=context)
+
+
+@with_control("with no hand-over")
+def test_an_app_that_serves_tls_ends_its_own_connections(namespace, is_control):
+    authority, pem = new_certificate(namespace.folder)
     service = Service(namespace, files=[pem])
     probe = {"tcpSocket": {"port": "http"}, "periodSeconds": 1}
     original = written(web(args=["/app/serve.py", "/app/web.pem"], readinessProbe=probe))
     (pod,) = service.apply(inject(original, **({"handover": "off", "timeout": "8s"} if is_control else {})))
-    connection = http.client.HTTPSConnection(service.address, service.port, timeout=60, context=context)
+    connection = https_connection(service, authority)
     assert slow_request(connection, 18, lambda: service.stop(pod)) != is_control
     report = namespace.report(pod)
     assert (report["outcome"], report["handed_over"]) == (("forced", 0) if is_control else ("clean", 1))
+
+
+def test_the_agent_ends_tls_with_a_secret_of_the_apps_and_says_goodbye_inside_it(namespace):
+    authority, pem = new_certificate(namespace.folder)
+    namespace.kubectl("create", "secret", "generic", "tls", f"--from-file={pem}")
+    workload, its_service = manifests.read(
+        written(web(volumeMounts=[*MOUNTS, {"name": "tls", "mountPath": "/tls"}]))
+    )
+    workload["spec"]["template"]["spec"]["volumes"].append({"name": "tls", "secret": {"secretName": "tls"}})
+    service = Service(namespace)
+    original = manifests.written(workload, its_service)
+    (pod,) = service.apply(inject(original, tls_cert="/tls/web.pem", tls_key="/tls/web.pem"))
+    with contextlib.closing(https_connection(service, authority)) as connection:
+
+        def is_told_to_leave():
+            connection.request("POST", "/work", "work")
+            response = connection.getresponse()
+            assert (response.status, b'"work"' in response.read()) == (200, True)
+            return response.will_close
+
+        assert not is_told_to_leave()
+        service.stop(pod)
+        wait_until(is_told_to_leave, timeout=60)
+    report = namespace.report(pod)
+    assert (report["outcome"], report["connections"]["http1"]["graceful"]) == ("clean", 1)
 
 
 def test_a_hook_on_the_wrong_container_shows_in_the_report(namespace):
