@@ -13,6 +13,7 @@ It runs in threads of its own, so a test may block. Async tests use `async with`
 import asyncio
 import contextlib
 import json
+import logging
 import threading
 import time
 import uuid
@@ -32,6 +33,10 @@ RECONNECT_PAUSE = 0.1
 TOLD_FAILURES = 10
 WEBSOCKET_MESSAGE_SECONDS = 2
 SLOW_POST_SECONDS = (0.61, 0.97)  # unequal, so that one is under way whenever the other ends
+
+# Only pytest gives it a handler, so the benchmarks' tables stay clean.
+log = logging.getLogger(__name__)
+log.setLevel(logging.INFO)
 
 
 @dataclass
@@ -193,7 +198,7 @@ class Load:
 
     def _failed(self, client, what, error=""):
         if len(self.failures) < TOLD_FAILURES:  # pytest shows these beside a failed test
-            print(f"{datetime.now(UTC):%T.%f} {client.kind} after {client.instances[-1:]}: {what} {error}")
+            log.info(f"{datetime.now(UTC):%T.%f} {client.kind} after {client.instances[-1:]}: {what} {error}")
         self.failures.append((client.kind, what))
         client.current = None
 
