@@ -176,6 +176,8 @@ class Agent:
     def state_changed(self) -> None:
         if self._lifecycle.phase is Phase.DRAINED:
             self._admin.release_waiters()
+        elif self._lifecycle.phase is Phase.STARTING:  # again, after a resume
+            self._health.expect_a_new_app()
         with self._updating_control():
             self._control.show(self._lifecycle.phase, self._lifecycle.final)
 
@@ -225,6 +227,7 @@ class Agent:
         action = {"drain": self._lifecycle.drain, "resume": self._lifecycle.resume}.get(verb)
         if action and caller in list(Caller):
             action(Caller(caller))
+            self._health.check_soon()  # a launcher resumes just before it starts the app, after a crash too
         elif line == "describe":
             with self._updating_control():
                 self._control.show_waiting(describe_oldest(self._relay.open_connections))

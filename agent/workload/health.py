@@ -41,6 +41,12 @@ class HealthMonitor:
         for port in self._ports:
             port.check_soon()
 
+    def expect_a_new_app(self) -> None:
+        """A quick restart can fall between two looks at the ports."""
+        self.check_soon()
+        if self._http:
+            self._http.forget()
+
     def _report(self) -> None:
         if self._http:
             self._http.forget_if_among([port.name for port in self._ports if port.refuses])
@@ -138,10 +144,13 @@ class _HttpCheck(_Check):
         self._socket: socket.socket | None = None
 
     def forget_if_among(self, refusing_ports: list[str]) -> None:
+        if set(self._port_names) <= set(refusing_ports) and not self.verdict.is_starting:
+            self.forget()
+
+    def forget(self) -> None:
         """An app that comes back is a new one, and must pass the check itself, however long the interval."""
-        if set(self._port_names) <= set(refusing_ports) and not self.verdict.problem:
-            self.verdict.unreachable("DRAIN_APP_CHECK has not passed since the app came back")
-            self.check_soon()
+        self.verdict.unreachable("DRAIN_APP_CHECK has not passed since the app came back")
+        self.check_soon()
 
     async def _look(self) -> None:
         self.refuses, self._socket = False, None

@@ -2,6 +2,7 @@
 
 import contextlib
 import signal
+import sys
 from collections import Counter
 
 import pytest
@@ -50,6 +51,29 @@ def test_without_a_hold_the_same_restart_fails_clients(restart_under_load):
     agent, load, was_ready, _ = restart_under_load(launcher.CURRENT, TIMEOUT="2s")
     assert load.failed("post") > 0
     assert (was_ready, agent.report["problems"]) == (False, ["listeners_closed_early"])
+
+
+def test_a_restart_too_quick_for_the_port_checks_still_waits_for_the_new_app(
+    start_agent, start_process, tmp_path
+):
+    def as_launcher(verb):
+        (agent.folder / "control/commands").write_text(f"{verb} launcher\n")
+
+    # This server's port never closes, and it is healthy while the file is there.
+    port, health = free_port(), tmp_path / "up"
+    health.touch()
+    start_process([sys.executable, "-m", "http.server", "-b", "127.0.0.1", "-d", tmp_path, str(port)])
+    agent = start_agent(port, HOLD="60s", APP_CHECK="/up", APP_CHECK_INTERVAL="1h", APP_CHECK_TIMEOUT="30s")
+    agent.wait_phase("serving")
+    as_launcher("drain")
+    agent.wait_phase("drained")
+    health.unlink()
+    as_launcher("resume")
+    wait_until(lambda: "answered 404" in str(agent.status["waiting_for"]))
+    assert agent.status["holding"]
+    health.touch()
+    agent.wait_phase("serving")
+    assert agent.metric("holds_total", result="recovered") == 1
 
 
 def test_clients_wait_through_a_crash(serve, raw_app):
