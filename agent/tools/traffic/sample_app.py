@@ -28,8 +28,9 @@ async def order(request: web.Request) -> web.Response:
 async def chat(request: web.Request) -> web.WebSocketResponse:
     socket = web.WebSocketResponse()
     await socket.prepare(request)
-    async for _ in socket:
-        pass
+    with contextlib.suppress(ConnectionError):
+        async for message in socket:
+            await socket.send_str(str(message.data))
     return socket
 
 
