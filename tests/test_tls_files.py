@@ -26,12 +26,14 @@ def folder(tmp_path_factory):
     folder, ca = tmp_path_factory.mktemp("tls"), trustme.CA()
     leaf = ca.issue_cert("localhost")
     cert, key = leaf.cert_chain_pems[0].bytes(), leaf.private_key_pem.bytes()
+    old = ca.issue_cert("localhost", not_after=datetime(2020, 1, 1)).cert_chain_pems[0].bytes()
     contents = {
         "cert": cert,
         "key": key,
         "ca": ca.cert_pem.bytes(),
         "both": key + cert,
         "windows": codecs.BOM_UTF8 + (cert + key).replace(b"\n", b"\r\n"),
+        "commented": b"".join(b"# " + line for line in old.splitlines(keepends=True)) + cert + key,
         "other-key": ca.issue_cert("other").private_key_pem.bytes(),
         "rsa-key": ca.issue_cert("other", key_type=trustme.KeyType.RSA).private_key_pem.bytes(),
         "encrypted": serialization.load_pem_private_key(key, None).private_bytes(
@@ -60,7 +62,7 @@ def test_each_port_has_its_own_tls(folder, monkeypatch):
     assert (api.tls, api.tls_alpn, api.app_tls) == (TlsFiles("cert", "key", "ca"), ("h2", "http/1.1"), True)
 
 
-@pytest.mark.parametrize("name", ["both", "windows"])
+@pytest.mark.parametrize("name", ["both", "windows", "commented"])
 def test_one_file_may_hold_the_certificate_and_the_key(folder, monkeypatch, name):
     monkeypatch.chdir(folder)
     assert load(TLS_CERT=name, TLS_KEY=name).all_ports[1].tls == TlsFiles(name, name)

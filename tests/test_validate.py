@@ -183,7 +183,8 @@ def test_clients_must_be_offered_what_the_app_speaks(validate, certificate, grpc
     tls = certificate()
     assert validate(**tls).failed == validate(APP_ADDRESS=grpc_port, TLS_ALPN="h2", **tls).failed == []
     assert "does not speak HTTP/2" in validate(TLS_ALPN="h2,http/1.1", **tls).failed[0]
-    assert "Set DRAIN_TLS_ALPN=h2" in validate(APP_ADDRESS=grpc_port, **tls).text
+    assert "speaks only HTTP/2" in validate(APP_ADDRESS=grpc_port, **tls).failed[0]
+    assert "speaks only HTTP/2" in validate(APP_ADDRESS=grpc_port, TLS_ALPN="h2,http/1.1", **tls).warned[0]
 
 
 def test_tls_that_does_not_fit_the_app_is_named(validate, certificate, start_process):

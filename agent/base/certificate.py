@@ -6,7 +6,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-_PEM = re.compile(rb"-----BEGIN (?:X509 |TRUSTED )?CERTIFICATE-----([^-]*)")
+# Like OpenSSL, it takes a marker only at the start of a line, so a certificate may be commented out.
+_PEM = re.compile(rb"(?m)^(?:\xef\xbb\xbf)?-----BEGIN (?:X509 |TRUSTED )?CERTIFICATE-----([^-]*)")
 _SEQUENCE, _UTC_TIME = 0x30, 0x17
 
 

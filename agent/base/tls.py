@@ -68,7 +68,7 @@ def _load_certificates(context: ssl.SSLContext, field: TlsField, path: str) -> N
     try:
         context.load_verify_locations(path)
     except ssl.SSLError:
-        raise TlsFileError(field, "the file holds no certificate in PEM form") from None
+        raise TlsFileError(field, "the file holds no certificate in PEM form, or a damaged one") from None
     except OSError as error:
         raise _unreadable(field, error) from None
 

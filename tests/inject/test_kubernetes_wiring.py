@@ -183,24 +183,39 @@ def test_the_agent_shares_the_volume_that_holds_its_certificate():
     assert "and its key" in refusal(workload(), variables={"DRAIN_TLS_CERT": "/tls/tls.crt"})
 
 
+def with_mode(mode):
+    return {"secretName": "tls", "items": [{"key": "key", "path": "tls.key", "mode": mode}]}
+
+
+def notes_on_tls_volume(volume, mount=(), **pod):
+    app = container(volumeMounts=[{"name": "tls", "mountPath": "/tls", **dict(mount)}])
+    variables = {"DRAIN_TLS_CERT": "/tls/tls.crt", "DRAIN_TLS_KEY": "/tls/tls.key"}
+    return Injected(workload(app, volumes=[{"name": "tls", **volume}], **pod), variables=variables).notes
+
+
 @pytest.mark.parametrize(
-    ("secret", "security", "warns"),
+    ("volume", "warns"),
     [
-        ({}, {}, False),
-        ({"defaultMode": 420}, {}, False),
-        ({"defaultMode": "0644"}, {}, False),
-        ({"defaultMode": 256}, {}, True),
-        ({"defaultMode": "0440"}, {}, True),
-        ({"items": [{"key": "key", "path": "tls.key", "mode": "0o600"}]}, {}, True),
-        ({"defaultMode": "0400"}, {"fsGroup": 1000}, False),
+        ({"secret": {"secretName": "tls"}}, False),
+        ({"secret": {"defaultMode": 420}}, False),
+        ({"secret": {"defaultMode": "0644"}}, False),
+        ({"secret": {"defaultMode": "0400", **with_mode("0444")}}, False),
+        ({"secret": {"defaultMode": 256}}, True),
+        ({"secret": {"defaultMode": "0440"}}, True),
+        ({"secret": with_mode("0o600")}, True),
+        ({"projected": {"sources": [{"secret": with_mode("0400")}]}}, True),
+        ({"projected": {"defaultMode": 256, "sources": [{"secret": {"name": "tls"}}]}}, True),
     ],
 )
-def test_a_secret_that_only_root_may_read_is_named(secret, security, warns):
-    app = container(volumeMounts=[{"name": "tls", "mountPath": "/tls"}])
-    pod = workload(app, volumes=[{"name": "tls", "secret": secret}], securityContext=security)
-    variables = {"DRAIN_TLS_CERT": "/tls/tls.crt", "DRAIN_TLS_KEY": "/tls/tls.key"}
-    assert ("fsGroup" in Injected(pod, variables=variables).notes) == warns
-    assert "fsGroup" not in Injected(pod).notes
+def test_a_secret_that_only_root_may_read_is_named(volume, warns):
+    assert ("fsGroup" in notes_on_tls_volume(volume)) == warns
+    assert "fsGroup" not in notes_on_tls_volume(volume, securityContext={"fsGroup": 1000})
+
+
+def test_a_secret_that_is_never_updated_is_named():
+    secret = {"secret": {"secretName": "tls"}}
+    assert "subPath" in notes_on_tls_volume(secret, {"subPath": "tls"})
+    assert "subPath" not in notes_on_tls_volume(secret)
 
 
 @pytest.mark.parametrize(("applied", "warns"), [('{"spec":{}}', True), ('{"spec":{"replicas":3}}', False)])

@@ -37,7 +37,7 @@ def _certificate(subject: str, path: str, now: datetime) -> Result:
         )
     # A certificate that is made to last only days is not overdue for all of its life.
     if end - now < min(EXPIRY_NOTICE, (end - start) / 3):
-        return Result("warn", subject, f"{path} expires soon, at {until}", renew)
+        return Result("warn", subject, f"{path}, or the issuer in it, expires soon, at {until}", renew)
     return Result("ok", subject, f"{path} fits its key, and expires at {until}")
 
 

@@ -61,11 +61,12 @@ async def _wrong_offer(
     """The agent translates nothing, so the app must speak what clients pick from its offer."""
     if not port.tls or (port.app_tls and not port.tls_alpn):
         return None
-    variable, offers_http2 = _variable(port, "TLS_ALPN"), "h2" in (port.tls_alpn or ())
+    variable, offer = _variable(port, "TLS_ALPN"), port.tls_alpn or ("http/1.1",)
     if answer == SPEAKS_HTTP2:
-        detail = "speaks only HTTP/2, which clients are not offered"
-        return None if offers_http2 else Result("FAIL", subject, detail, f"Set {variable}=h2.")
-    if offers_http2 and await _answer_to(way, settings, [_ask_in_http2]) != SPEAKS_HTTP2:
+        detail = "speaks only HTTP/2, but clients are offered HTTP/1.1"
+        wrong = Result("warn" if "h2" in offer else "FAIL", subject, detail, f"Set {variable}=h2.")
+        return wrong if "http/1.1" in offer else None
+    if "h2" in offer and await _answer_to(way, settings, [_ask_in_http2]) != SPEAKS_HTTP2:
         detail = "does not speak HTTP/2, which clients are offered"
         return Result("FAIL", subject, detail, f"Take h2 out of {variable}.")
     return None

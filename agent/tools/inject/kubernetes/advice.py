@@ -2,11 +2,13 @@
 
 import re
 import stat
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any
 
 from agent.tools.inject.kubernetes.fields import Fields
 from agent.tools.inject.kubernetes.objects import Object
 
+_FILE_VOLUMES = ("secret", "configMap", "projected")
 _MODE = re.compile("0o?[0-7]{1,4}|[1-9][0-9]{0,3}")
 
 
@@ -37,21 +39,26 @@ def warnings(workload: Object, held: Collection[str]) -> Iterator[str]:
         yield "Its pods stop before their successors start, so clients have nowhere to go during a rollout."
 
 
-def unreadable_volumes(workload: Object, shared: Collection[str]) -> Iterator[str]:
-    """The files of a Secret belong to root, and to the pod's fsGroup if it has one."""
-    if workload.pod.mapping("securityContext").get("fsGroup") is not None:
-        return
+def volume_warnings(workload: Object, mounts: Sequence[Mapping[str, Any]]) -> Iterator[str]:
+    """`mounts` are the agent's. A Secret's files belong to root, and to the pod's fsGroup if it has one."""
+    has_group = workload.pod.mapping("securityContext").get("fsGroup") is not None
     for volume in workload.pod.mappings("volumes"):
-        sources = [volume.mapping(kind) for kind in ("secret", "configMap", "projected")]
-        if volume.text("name") in shared and any(map(_hides_a_file, sources)):
+        name = volume.text("name")
+        own = [mount for mount in mounts if mount.get("name") == name]
+        modes = [mode for kind in _FILE_VOLUMES if volume.get(kind) for mode in _modes(volume.mapping(kind))]
+        if own and not has_group and any(not mode & stat.S_IROTH for mode in modes):
             yield (
-                f"The agent is not root, so it will not start if it needs a file of {volume.text('name')} "
+                f"The agent is not root, so it will not start if it needs a file of {name} "
                 "that only root may read. Set the pod's securityContext.fsGroup, to 65532 for example."
             )
+        if modes and any(mount.get("subPath") for mount in own):
+            yield f"Kubernetes never updates a subPath mount, so the agent will miss new files in {name}."
 
 
-def _hides_a_file(source: Fields) -> bool:
-    modes = [source.text("defaultMode"), *(item.text("mode") for item in source.mappings("items"))]
-    # YAML has them in octal, and `kubectl get` in decimal.
-    numbers = (int(mode, 8 if mode[0] == "0" else 10) for mode in modes if _MODE.fullmatch(mode))
-    return any(not number & stat.S_IROTH for number in numbers)
+def _modes(volume: Fields) -> Iterator[int]:
+    projected = [each.mapping(kind) for each in volume.mappings("sources") for kind in _FILE_VOLUMES]
+    for source in [*filter(None, projected)] or [volume]:
+        for item in source.mappings("items") or [Fields()]:
+            mode = item.text("mode") or volume.text("defaultMode") or "0644"
+            if _MODE.fullmatch(mode):  # YAML has them in octal, and `kubectl get` in decimal
+                yield int(mode, 8 if mode[0] == "0" else 10)

@@ -63,7 +63,7 @@ def add(manifest: Manifest, target: Target, options: Options) -> list[str]:
 
     resources = sidecar.resources(pod.mappings("containers"), wishes.resources)
     mounts = sidecar.mounts(workload, target.app, asked)
-    notes += advice.unreadable_volumes(workload, [mount.get("name", "") for mount in mounts])
+    notes += advice.volume_warnings(workload, mounts)
     for container in sidecar.containers(
         options.image,
         variables,

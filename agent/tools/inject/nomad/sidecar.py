@@ -59,8 +59,8 @@ def add(group: Group, changes: Changes, options: Options) -> None:
     group.note(f'task "{tasks.AGENT}" is the leader, so Nomad stops the app only after the drain.')
     if any(map(names_tls_file, given)):
         group.note(
-            f'task "{tasks.AGENT}" starts first, and cannot see the files of the app\'s task. '
-            'Give it a template of its own for the certificate: see "TLS" in docs/nomad.md.'
+            f'task "{tasks.AGENT}" starts first, and cannot see a certificate in the app\'s task. '
+            'After each inject, give it a template of its own: see "TLS" in docs/nomad.md.'
         )
     if group.driver != "docker":
         group.note(f"with {group.driver} the image is not used: `drain-agent` must be on the nodes' PATH.")
