@@ -24,6 +24,7 @@ AGENT_SETTINGS = {
     "DRAIN_SPREAD": "1s",
     "DRAIN_STREAM_GRACE": "500ms",
     "DRAIN_MIN_HEALTHY_TIME": "0",
+    "DRAIN_WS_REPLY_WAIT": "0",  # the sample's chat never answers
 }
 TRAFFIC = {
     "http://{}/orders": Options(connections=16, rate=200, method="POST", body=b'{"item": "tea"}'),

@@ -28,9 +28,8 @@ async def order(request: web.Request) -> web.Response:
 async def chat(request: web.Request) -> web.WebSocketResponse:
     socket = web.WebSocketResponse()
     await socket.prepare(request)
-    with contextlib.suppress(ConnectionError):
-        async for message in socket:
-            await socket.send_str(str(message.data))
+    async for _ in socket:
+        pass
     return socket
 
 
