@@ -9,6 +9,7 @@ import threading
 import types
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import grpc
 import pytest
@@ -224,6 +225,12 @@ def test_a_certificates_dates_are_judged(validate, certificate, days, mark, word
         line for line in validate(**certificate(*days)).text.splitlines() if line[6:].startswith("Certif")
     ]
     assert (line.split()[0], words in line) == (mark, True)
+
+
+def test_expired_client_authorities_fail(validate, certificate, tmp_path):
+    (tmp_path / "authorities").write_bytes(Path(certificate(-90, -1)["TLS_CERT"]).read_bytes())
+    (failed,) = validate(**certificate(-1, 90), TLS_CLIENT_CA=tmp_path / "authorities").failed
+    assert "authorities expired at" in failed
 
 
 def test_a_reader_that_has_gone_causes_no_traceback(app):

@@ -24,12 +24,24 @@ def validity(path: str) -> tuple[datetime, datetime]:
     It holds no longer than its issuer, if the file has that too. The rest of the chain does not count: it
     often ends with an expired cross-signature, which clients skip.
     """
+    own, *chain = _read(path)
+    start, end = _span([each for each in chain if each.subject == own.issuer] or [own])
+    return max(own.start, start), min(own.end, end)
+
+
+def validity_of_any(path: str) -> tuple[datetime, datetime]:
+    """The same for a file of authorities, of which one is enough."""
+    return _span(_read(path))
+
+
+def _span(certificates: list[_Certificate]) -> tuple[datetime, datetime]:
+    return min(each.start for each in certificates), max(each.end for each in certificates)
+
+
+def _read(path: str) -> list[_Certificate]:
     if not (pems := _PEM.findall(Path(path).read_bytes())):
         raise ValueError("the file holds no certificate in PEM form")
-    own, *chain = (_parse(base64.b64decode(pem)) for pem in pems)
-    issuers = [each for each in chain if each.subject == own.issuer] or [own]
-    start, end = min(each.start for each in issuers), max(each.end for each in issuers)
-    return max(own.start, start), min(own.end, end)
+    return [_parse(base64.b64decode(pem)) for pem in pems]
 
 
 def _parse(der: bytes) -> _Certificate:

@@ -1,10 +1,12 @@
 """The certificate files of a port on which the agent ends TLS."""
 
 import ssl
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, NoReturn
+from datetime import datetime
+from typing import Literal, NamedTuple, NoReturn
 
-from agent.base.certificate import validity
+from agent.base.certificate import validity, validity_of_any
 
 TlsField = Literal["cert", "key", "client_ca"]
 # What an app may accept by ALPN. The last is what one that says nothing is taken to speak.
@@ -16,6 +18,14 @@ class TlsFileError(Exception):
         super().__init__(f"{field}: {reason}")
         self.field = field
         self.reason = reason
+
+
+class Dates(NamedTuple):
+    """From when and until when one file is valid, in Unix time."""
+
+    field: TlsField
+    start: float
+    end: float
 
 
 @dataclass(frozen=True)
@@ -41,15 +51,9 @@ class TlsFiles:
             context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # an intermediate authority is enough
         return context
 
-    def validity(self) -> tuple[float, float]:
-        """From when and until when, in Unix time."""
-        try:
-            start, end = validity(self.cert)
-        except OSError as error:
-            raise _unreadable("cert", error) from None
-        except ValueError:
-            raise TlsFileError("cert", "the certificate's dates cannot be read") from None
-        return start.timestamp(), end.timestamp()
+    def dates(self) -> list[Dates]:
+        authorities = [_dates("client_ca", self.client_ca, validity_of_any)] if self.client_ca else []
+        return [_dates("cert", self.cert, validity), *authorities]
 
 
 def unverified_context(protocols: tuple[str, ...] = ()) -> ssl.SSLContext:
@@ -58,6 +62,16 @@ def unverified_context(protocols: tuple[str, ...] = ()) -> ssl.SSLContext:
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     context.set_alpn_protocols(protocols)
     return context
+
+
+def _dates(field: TlsField, path: str, read: Callable[[str], tuple[datetime, datetime]]) -> Dates:
+    try:
+        start, end = read(path)
+    except OSError as error:
+        raise _unreadable(field, error) from None
+    except ValueError:
+        raise TlsFileError(field, "the certificate's dates cannot be read") from None
+    return Dates(field, start.timestamp(), end.timestamp())
 
 
 def _refuse_password() -> NoReturn:

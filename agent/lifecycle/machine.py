@@ -107,7 +107,9 @@ class Lifecycle:
         if self.phase is Phase.WITHDRAWING:
             if (left := self._min_delay_ends_at - now) > 0:
                 return f"routers to notice, for {left:.1f}s more (DRAIN_MIN_DELAY)"
-            return "the service catalog to show that the instance is no longer offered"
+            if self._discovery.withdrawal is Withdrawal.PENDING:
+                return "the service catalog to show that the instance is no longer offered"
+            return "shedding to begin"
         if self._drain:
             return self._drain.waiting_for() or ("the app to be restarted" if self.hold.active else None)
         if self.phase is Phase.SERVING and self.gate.ready:

@@ -16,6 +16,7 @@ def health_options(settings: Settings) -> HealthOptions:
         timeout=settings.app_check_timeout,
         failures=settings.app_check_failures,
         transparent=settings.transparent,
+        holds=bool(settings.hold),
     )
 
 

@@ -108,7 +108,7 @@ class Connection:
     def describe(self) -> Description:
         flow = self.flow
         method, path, began_at = flow.tracker.oldest_request or (None, None, self.opened_at)
-        why = why_open(self.link.state, flow.tracker, flow.client.has_unsent(), bool(flow.app.pending))
+        why = why_open(self.link, flow.tracker, flow.client.has_unsent(), bool(flow.app.pending))
         age = self._shared.poller.now() - began_at
         return Description(self._peer_name, self.protocol, method, path, age, why)
 
@@ -140,7 +140,8 @@ class Connection:
         in_use = flow.tracker.carries_traffic or flow.tracker.requests_in_flight
         still_reading = flow.client_is_talking and flow.delivery.may_be_on_its_way(self._shared.poller.now())
         if (in_use and (link.state not in FINISHED or still_reading)) or flow.client.has_unsent():
-            link.worsen(Outcome.FORCED | Outcome.BY_RESET)
+            # A reset would destroy what the kernel can still deliver. Nobody sees whether it does.
+            link.worsen(Outcome.FORCED if self._kernel_has_all else Outcome.FORCED | Outcome.BY_RESET)
         self._shared.note_traffic_over(self, self._closing)  # while it can still be described
         flow.app.close(reset=True)
         self.happen(Event.CUT)
@@ -346,6 +347,14 @@ class Connection:
         self._shared.timers.wake_by(self, due_at)
 
     # What others are told.
+
+    @property
+    def _kernel_has_all(self) -> bool:
+        tracker = self.flow.tracker
+        is_idle = PROTOCOLS[self.protocol].has_requests and not (
+            tracker.requests_in_flight or tracker.unfinished
+        )
+        return (is_idle or self.link.state in FINISHED) and not self.flow.client.pending
 
     @property
     def _ends_properly(self) -> bool:

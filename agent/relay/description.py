@@ -3,7 +3,7 @@
 from agent.base.pace import Pace
 from agent.protocols.table import pace_of
 from agent.protocols.tracker import Tracker
-from agent.relay.closing import FINISHED, State
+from agent.relay.closing import FINISHED, Link, Outcome, State
 
 _BY_PACE = {
     Pace.SOCKET: "it has not had its turn to be closed, or has not answered the goodbye",
@@ -12,15 +12,16 @@ _BY_PACE = {
 }
 
 
-def why_open(state: State, tracker: Tracker, client_is_behind: bool, app_is_behind: bool) -> str:
-    if state in (State.WAITING, State.DIALLING, State.REFUSING):
+def why_open(link: Link, tracker: Tracker, client_is_behind: bool, app_is_behind: bool) -> str:
+    if link.state in (State.WAITING, State.DIALLING, State.REFUSING):
         return "the app has not taken the connection"
     if client_is_behind:
         return "the client has not read all that it was sent"
     if app_is_behind:
         return "the app has not read all that it was sent"
-    if state in FINISHED:
-        return "the client has not closed its end"
+    if link.state in FINISHED:
+        was_dropped = tracker.unfinished and Outcome.FORCED in link.outcome
+        return "it ended before the app had finished" if was_dropped else "the client has not closed its end"
     if reason := _BY_PACE.get(pace_of(tracker)):
         return reason
     return "the app has not finished its answer" if tracker.requests_in_flight else "the client has not left"

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from agent.base.logs import Logger
-from agent.base.tls import TlsFileError, TlsFiles
+from agent.base.tls import Dates, TlsFileError, TlsFiles
 from agent.relay.tls import Session
 
 log = Logger(__name__)
@@ -30,10 +30,14 @@ def _remember_name(connection: Any, name: str | None, context: object) -> None:
     connection.requested_name = name
 
 
-def _why_not_valid(valid_from: float, expires_at: float) -> str | None:
-    if time.time() > expires_at:
-        return "the certificate or its issuer has expired"
-    return "the certificate or its issuer is not valid yet" if time.time() < valid_from else None
+def _why_not_valid(dates: list[Dates]) -> TlsFileError | None:
+    for field, start, end in dates:
+        what = "the certificate or its issuer" if field == "cert" else "every authority for clients"
+        if time.time() > end:
+            return TlsFileError(field, f"{what} has expired")
+        if time.time() < start:
+            return TlsFileError(field, f"{what} is not valid yet")
+    return None
 
 
 class Termination:
@@ -45,8 +49,8 @@ class Termination:
         self._keeps_names = keeps_names
         self._loaded = self._fingerprint()
         self._use(*self._load())
-        if reason := _why_not_valid(self._valid_from, self.expires_at):
-            log.warning("clients will refuse the TLS files", port=port_name, file=files.cert, reason=reason)
+        if error := _why_not_valid(self._dates):
+            self._warn("handshakes will fail with these TLS files", error)
         self._follower = asyncio.get_running_loop().create_task(self._follow_files())
 
     def new_session(self) -> Session:
@@ -77,20 +81,19 @@ class Termination:
                 continue
             becomes_valid_at = math.inf
             try:
-                context, valid_from, expires_at = await asyncio.to_thread(self._load)
-                has_a_valid_pair = not _why_not_valid(self._valid_from, self.expires_at)
-                if has_a_valid_pair and (reason := _why_not_valid(valid_from, expires_at)):
-                    becomes_valid_at = valid_from if time.time() < expires_at else math.inf
-                    raise TlsFileError("cert", reason)
+                context, dates = await asyncio.to_thread(self._load)
+                if not _why_not_valid(self._dates) and (not_valid := _why_not_valid(dates)):
+                    if time.time() < min(each.end for each in dates):
+                        becomes_valid_at = max(each.start for each in dates)
+                    raise not_valid
             except TlsFileError as error:
                 if found != failed:  # one file may have been written, and the other not yet
                     failed = found
                     continue
                 self.reload_failures += 1
-                fields = {"port": self._port_name, "file": getattr(self._files, error.field)}
-                log.warning("keeping the last good TLS files", **fields, reason=error.reason)
+                self._warn("keeping the last good TLS files", error)
             else:
-                self._use(context, valid_from, expires_at)
+                self._use(context, dates)
                 log.info("the TLS files were read again", port=self._port_name)
             self._loaded = found
 
@@ -105,12 +108,17 @@ class Termination:
                 prints.append(None)
         return prints
 
-    def _load(self) -> tuple[ssl.SSLContext, float, float]:
-        return self._files.server_context(), *self._files.validity()
+    def _warn(self, message: str, error: TlsFileError) -> None:
+        log.warning(
+            message, port=self._port_name, file=getattr(self._files, error.field), reason=error.reason
+        )
 
-    def _use(self, context: ssl.SSLContext, valid_from: float, expires_at: float) -> None:
+    def _load(self) -> tuple[ssl.SSLContext, list[Dates]]:
+        return self._files.server_context(), self._files.dates()
+
+    def _use(self, context: ssl.SSLContext, dates: list[Dates]) -> None:
         context.options |= ssl.OP_NO_RENEGOTIATION
         if self._keeps_names:
             context.sslobject_class, context.sni_callback = _Connection, _remember_name
-        self._context, self._valid_from, self.expires_at = context, valid_from, expires_at
+        self._context, self._dates, self.expires_at = context, dates, min(each.end for each in dates)
         self.offer(self._protocols)

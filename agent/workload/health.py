@@ -95,7 +95,9 @@ class _PortCheck(_Check):
     def __init__(
         self, port: Port, options: HealthOptions, traffic: TrafficPorts, report: Callable[[], None]
     ) -> None:
-        super().__init__(options, traffic, report, min(options.interval, LONGEST_PORT_INTERVAL))
+        # Only a closed port shows a crash, and a supervisor may have the next app listening very soon.
+        longest = SHORTEST_INTERVAL if options.holds else LONGEST_PORT_INTERVAL
+        super().__init__(options, traffic, report, min(options.interval, longest))
         self.name = port.name
         self._address = port.app_address
         self._known_to_listen = False

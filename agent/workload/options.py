@@ -26,3 +26,4 @@ class HealthOptions:
     timeout: float
     failures: int
     transparent: bool
+    holds: bool

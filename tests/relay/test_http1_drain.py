@@ -119,6 +119,24 @@ def test_a_request_that_outlives_the_deadline_is_cut_visibly(begun, serve, raw_a
     assert 1.5 <= agent.report["duration_seconds"] < 3.5
 
 
+@pytest.mark.parametrize("head", [b"Content-Length: 20000\r\n", b""], ids=["with a length", "until close"])
+def test_a_whole_answer_that_is_unread_at_the_deadline_still_arrives(head, serve, raw_app):
+    agent = serve(TIMEOUT="1500ms")
+    answer = b"HTTP/1.1 200 OK\r\n" + head + b"\r\n" + b"x" * 20000
+    with socket.socket() as client:
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
+        client.settimeout(30)
+        client.connect(("127.0.0.1", agent.port))
+        client.sendall(GET)
+        app = raw_app.accept().expect(GET).send(answer)
+        if not head:
+            app.close()
+        client.recv(1, socket.MSG_PEEK)
+        agent.signal()
+        assert agent.closed() == {FORCED: 1}  # since the agent did not see it arrive
+        assert client.makefile("rb").read() == answer
+
+
 def test_a_request_that_the_app_drops_in_a_drain_is_counted(serve, raw_app):
     agent = serve()
     client, app = raw_app.pair(agent.port, GET)
@@ -126,6 +144,7 @@ def test_a_request_that_the_app_drops_in_a_drain_is_counted(serve, raw_app):
     app.close()
     assert client.read_to_end() == b""
     assert agent.closed() == {FORCED: 1}
+    assert "it ended before the app had finished" in str(agent.logs)
 
 
 def test_health_checks_get_503_and_do_not_prolong_the_drain(start_agent):

@@ -208,6 +208,25 @@ def test_a_swapped_link_is_followed_and_a_bad_rotation_keeps_the_last_good_pair(
     raw_app.accept().expect(GET)
 
 
+def test_a_rotation_to_expired_client_authorities_is_refused(secured, tmp_path, monkeypatch, caplog):
+    def write_authorities(*years):
+        leaves = (AUTHORITY.issue_cert("ca.test", not_after=datetime(year, 6, 1)) for year in years)
+        (tmp_path / "new").write_bytes(b"".join(leaf.cert_chain_pems[0].bytes() for leaf in leaves))
+        (tmp_path / "new").rename(tmp_path / "authorities")
+
+    def expiry_year():
+        return datetime.fromtimestamp(rig.figures.certificate_expiry["main"], UTC).year
+
+    monkeypatch.setattr(termination, "RELOAD_INTERVAL", 0.02)
+    write_authorities(2040)
+    rig = secured(TlsFiles(*write_pair(tmp_path), str(tmp_path / "authorities")))
+    write_authorities(2020)
+    wait_until(lambda: any("for clients has expired" in str(vars(record)) for record in caplog.records))
+    assert (rig.figures.certificate_reload_failures["main"], expiry_year()) == (1, 2040)
+    write_authorities(2020, 2041)
+    wait_until(lambda: expiry_year() == 2041)
+
+
 def test_a_certificate_that_comes_early_is_taken_up_once_it_is_valid(secured, tmp_path, monkeypatch, caplog):
     def expiry_year():
         return datetime.fromtimestamp(rig.figures.certificate_expiry["main"], UTC).year

@@ -269,3 +269,13 @@ def test_running_out_of_ports_is_not_the_apps_death():
         unavailable("this needs `ip`, and leave to make a network namespace")
     output = subprocess.check_output([*namespace, sys.executable, "-c", OUT_OF_PORTS], text=True)
     assert output.split() == ["127.0.0.1", "refused", "refused", "inconclusive", "inconclusive"]
+
+
+async def test_with_a_hold_the_ports_are_watched_closely(watch, listener, monkeypatch):
+    monkeypatch.setattr("agent.workload.health.LONGEST_PORT_INTERVAL", 3600)
+    sock, address = listener
+    plain, held = (watch(address, APP_CHECK_INTERVAL="1h", HOLD=hold) for hold in ("off", "10s"))
+    await until(lambda: plain.problems and held.problems)
+    sock.close()
+    await held.sees("refused")
+    assert plain.problems == [None]

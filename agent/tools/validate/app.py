@@ -34,7 +34,7 @@ async def check_app(settings: Settings) -> list[Result]:
     if not options.check:
         return [*results, _ONLY_A_CONNECT if http_ports else dataclasses.replace(_ONLY_A_CONNECT, fix="")]
     if problem := await http_problem(options.check, options):
-        fix = "DRAIN_APP_CHECK must be a path or a URL that answers 2xx."
+        fix = "DRAIN_APP_CHECK must be a path or a URL that answers 2xx. Use https:// if the app serves TLS."
         return [*results, Result("FAIL", "App check", problem, fix)]
     return [*results, Result("ok", "App check", "passes DRAIN_APP_CHECK")]
 

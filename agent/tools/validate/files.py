@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from agent.base.certificate import validity
+from agent.base.certificate import validity, validity_of_any
 from agent.config.settings import Settings
 from agent.tools.validate.result import Result
 
@@ -15,19 +15,22 @@ EXPIRY_NOTICE = timedelta(days=14)
 def check_files(settings: Settings) -> Iterator[Result]:
     for port in settings.all_ports:
         if port.tls:
-            yield _certificate(f"Certificate of port {port.name}", port.tls.cert, datetime.now(UTC))
+            yield _dates(f"Certificate of port {port.name}", port.tls.cert, is_authority=False)
+        if port.tls and port.tls.client_ca:
+            yield _dates(f"Client authorities of port {port.name}", port.tls.client_ca, is_authority=True)
     if settings.report_file:
         yield _report_file(Path(settings.report_file))
 
 
-def _certificate(subject: str, path: str, now: datetime) -> Result:
+def _dates(subject: str, path: str, is_authority: bool) -> Result:
+    now, what = datetime.now(UTC), path if is_authority else f"{path}, or the issuer in it,"
     try:
-        start, end = validity(path)
+        start, end = validity_of_any(path) if is_authority else validity(path)
     except (OSError, ValueError) as error:
         return Result("?", subject, f"cannot tell when {path} expires ({error})")
     until, renew = f"{end:%Y-%m-%d %H:%M} UTC", "Renew it. A running agent reads the new files by itself."
     if now > end:
-        return Result("FAIL", subject, f"{path}, or the issuer in it, expired at {until}", renew)
+        return Result("FAIL", subject, f"{what} expired at {until}", renew)
     if now < start:
         return Result(
             "FAIL",
@@ -37,8 +40,9 @@ def _certificate(subject: str, path: str, now: datetime) -> Result:
         )
     # A certificate that is made to last only days is not overdue for all of its life.
     if end - now < min(EXPIRY_NOTICE, (end - start) / 3):
-        return Result("warn", subject, f"{path}, or the issuer in it, expires soon, at {until}", renew)
-    return Result("ok", subject, f"{path} fits its key, and expires at {until}")
+        return Result("warn", subject, f"{what} expires soon, at {until}", renew)
+    fits = "" if is_authority else "fits its key, and "
+    return Result("ok", subject, f"{path} {fits}expires at {until}")
 
 
 def _report_file(path: Path) -> Result:
