@@ -8,7 +8,7 @@ from functools import cache, partial
 
 from agent.base.tls import ALPN_CHOICES, unverified_context
 from agent.protocols.proxy_header import UNKNOWN_CALLER, proxy_header
-from agent.relay.dialer import Dialer
+from agent.relay.dialer import Dial, Dialer
 from agent.relay.poller import Poller
 from agent.relay.sockets import Socket
 from agent.relay.tls import Handshake, Session, describe_failure
@@ -36,14 +36,21 @@ class AlpnSurvey:
         self._sends_header = sends_header
         self._on_result = on_result
         self._running = False
+        self._attempt: Dial | Handshake | None = None
 
     def start(self) -> None:
         if not self._running:
             self._running = True
             self._ask([])
 
+    def close(self) -> None:
+        if self._attempt:
+            self._attempt.cancel()
+
     def _ask(self, accepted: list[str]) -> None:
-        self._dialer.dial(None, None, partial(self._connected, accepted), partial(self._failed, accepted))
+        on_connected, on_failure = partial(self._connected, accepted), partial(self._failed, accepted)
+        if dial := self._dialer.dial(None, None, on_connected, on_failure):
+            self._attempt = dial
 
     def _connected(self, accepted: list[str], sock: Socket) -> None:
         with contextlib.suppress(OSError):  # the handshake then fails too
@@ -52,13 +59,16 @@ class AlpnSurvey:
                 sock.send(UNKNOWN_CALLER if is_unix else proxy_header(sock.getsockname(), sock.getpeername()))
         session = session_for_app(None, tuple(name for name in ALPN_CHOICES if name not in accepted))
         on_done = partial(self._answered, accepted)
-        Handshake(self._poller, sock, session, on_done, lambda _, error: self._failed(accepted, error))
+        self._attempt = Handshake(
+            self._poller, sock, session, on_done, lambda _, error: self._failed(accepted, error)
+        )
 
     def _answered(self, accepted: list[str], handshake: Handshake) -> None:
         picked = handshake.session.ssl.selected_alpn_protocol()
         with contextlib.suppress(OSError):
             handshake.sock.send(handshake.session.close_notify())
         handshake.cancel()
+        self._attempt = None
         if picked:
             accepted = [*accepted, picked]
         if picked and len(accepted) < len(ALPN_CHOICES):
@@ -67,6 +77,7 @@ class AlpnSurvey:
             self._finish(accepted)
 
     def _failed(self, accepted: list[str], error: OSError) -> None:
+        self._attempt = None
         if accepted:  # some servers fail the handshake when they speak nothing that is offered
             self._finish(accepted)
             return

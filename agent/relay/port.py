@@ -101,6 +101,8 @@ class TrafficPort:
         self.listener.close()
         if self.termination:
             self.termination.close()
+        if self._survey:
+            self._survey.close()
 
     # What the connections ask.
 

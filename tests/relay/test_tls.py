@@ -177,6 +177,13 @@ def test_an_app_that_speaks_no_tls_is_named_as_the_problem(secured, raw_app):
     wait_until(lambda: "DRAIN_APP_TLS is set, but" in rig.app_listens(True))
 
 
+def test_closing_ends_a_question_that_the_app_has_not_answered(secured, raw_app):
+    rig = secured(app_tls=True)
+    asked = raw_app.accept()
+    rig.call(rig.relay.close)
+    assert asked.read_to_end().startswith(b"\x16")  # the ClientHello
+
+
 def test_a_swapped_link_is_followed_and_a_bad_rotation_keeps_the_last_good_pair(
     secured, connect, raw_app, tmp_path, monkeypatch, caplog
 ):
