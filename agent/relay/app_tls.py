@@ -35,12 +35,10 @@ class AlpnSurvey:
         self._poller = poller
         self._sends_header = sends_header
         self._on_result = on_result
-        self._running = False
-        self._attempt: Dial | Handshake | None = None
+        self._attempt: Dial | Handshake | None = None  # the question that is under way
 
     def start(self) -> None:
-        if not self._running:
-            self._running = True
+        if not self._attempt:
             self._ask([])
 
     def close(self) -> None:
@@ -81,11 +79,10 @@ class AlpnSurvey:
         if accepted:  # some servers fail the handshake when they speak nothing that is offered
             self._finish(accepted)
             return
-        self._running = False
         if self.problem:
             reason = describe_failure(error)
             self.problem = f"DRAIN_APP_TLS is set, but a TLS handshake with the app failed ({reason})"
 
     def _finish(self, accepted: list[str]) -> None:
-        self._running, self.problem = False, None
+        self.problem = None
         self._on_result(accepted or ALPN_CHOICES[-1:])

@@ -180,6 +180,7 @@ def test_an_app_that_speaks_no_tls_is_named_as_the_problem(secured, raw_app):
 def test_closing_ends_a_question_that_the_app_has_not_answered(secured, raw_app):
     rig = secured(app_tls=True)
     asked = raw_app.accept()
+    asked.sock.recv(1, socket.MSG_PEEK)  # the question has been sent
     rig.call(rig.relay.close)
     assert asked.read_to_end().startswith(b"\x16")  # the ClientHello
 
