@@ -12,8 +12,8 @@ _HOOKS = {
 }
 # These parse their own arguments. Each row names a function that takes them and returns the exit code.
 _TOOLS = {
-    "inject": ("agent.tools.inject.command:inject", "add the agent to Kubernetes YAML or a Nomad job"),
-    "uninject": ("agent.tools.inject.command:uninject", "take out what inject added"),
+    "inject": ("agent.inject.command:inject", "add the agent to Kubernetes YAML or a Nomad job"),
+    "uninject": ("agent.inject.command:uninject", "take out what inject added"),
     "validate": ("agent.tools.validate:main", "check the settings, the app and Consul, and change nothing"),
     "traffic": (
         "agent.tools.traffic.command:main",

@@ -5,9 +5,9 @@ import json
 import pytest
 import yaml
 
-from agent.tools.inject import kubernetes
-from agent.tools.inject.options import Options
-from agent.tools.inject.refusal import RefusalError
+from agent.inject import kubernetes
+from agent.inject.options import Options
+from agent.inject.refusal import RefusalError
 
 IMAGE = "example.com/drain-agent:1"
 WAIT = {"httpGet": {"path": "/wait", "port": 7711}}

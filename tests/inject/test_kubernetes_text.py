@@ -8,8 +8,8 @@ import sys
 import pytest
 import yaml
 
-from agent.tools.inject import kubernetes, source
-from agent.tools.inject.options import Options
+from agent.inject import kubernetes, source
+from agent.inject.options import Options
 from tests.inject.manifests import IMAGE, container, inject_text, read, refusal, service, workload, written
 
 BY_HAND = """\

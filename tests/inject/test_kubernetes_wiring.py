@@ -4,9 +4,9 @@ import subprocess
 
 import pytest
 
-from agent.tools.inject import kubernetes
-from agent.tools.inject.kubernetes.hooks import MARKS
-from agent.tools.inject.options import Options
+from agent.inject import kubernetes
+from agent.inject.kubernetes.hooks import MARKS
+from agent.inject.options import Options
 from tests.inject.manifests import WAIT, Injected, container, read, refusal, service, workload, written
 
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from agent.tools.inject.nomad import inject, uninject
-from agent.tools.inject.options import Options
+from agent.inject.nomad import inject, uninject
+from agent.inject.options import Options
 from tests.nomad.cluster import JOBS
 from tests.nomad.samples import SAMPLES
 from tests.support.nomad import SECOND, Nomad, task

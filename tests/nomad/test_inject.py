@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from agent.tools.inject.nomad import hcl, inject, uninject
-from agent.tools.inject.options import Options
-from agent.tools.inject.refusal import RefusalError
+from agent.inject.nomad import hcl, inject, uninject
+from agent.inject.options import Options
+from agent.inject.refusal import RefusalError
 from tests.nomad.cluster import JOBS, RELEASED_JOB
 from tests.nomad.samples import (
     COMPUTED,

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from agent.tools.inject import edits
-from agent.tools.inject.kubernetes import splice, tree
-from agent.tools.inject.kubernetes.fields import Fields, copy
-from agent.tools.inject.refusal import RefusalError
+from agent.inject import edits
+from agent.inject.kubernetes import splice, tree
+from agent.inject.kubernetes.fields import Fields, copy
+from agent.inject.refusal import RefusalError
 
 WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet")
 _OTHER_POD_OWNERS = ("ReplicaSet", "ReplicationController", "Rollout", "DeploymentConfig")

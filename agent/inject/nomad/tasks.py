@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 
-from agent.tools.inject.nomad.app import LAUNCHER, inline_map
-from agent.tools.inject.nomad.group import Group
-from agent.tools.inject.nomad.hcl import quoted
-from agent.tools.inject.nomad.marks import block_lines
-from agent.tools.inject.options import Options
+from agent.inject.nomad.app import LAUNCHER, inline_map
+from agent.inject.nomad.group import Group
+from agent.inject.nomad.hcl import quoted
+from agent.inject.nomad.marks import block_lines
+from agent.inject.options import Options
 
 AGENT = "drain-agent"
 NAMES = (AGENT, "drain-launcher", "drain-intercept")

@@ -8,7 +8,7 @@ from typing import Any
 from ruamel.yaml import YAML, events
 from ruamel.yaml.error import YAMLError
 
-from agent.tools.inject.refusal import RefusalError
+from agent.inject.refusal import RefusalError
 
 MAX_DEPTH = 100
 MAX_VALUES = 2_000_000  # in one document, with each alias counted as what it stands for

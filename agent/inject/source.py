@@ -8,7 +8,7 @@ import re
 import sys
 from dataclasses import dataclass
 
-from agent.tools.inject.refusal import RefusalError
+from agent.inject.refusal import RefusalError
 
 MAX_BYTES = 4 * 1024 * 1024
 _BYTE_ORDER_MARK = "\ufeff"

@@ -5,10 +5,10 @@ import re
 from collections.abc import Mapping
 
 from agent.config.settings import Settings
-from agent.tools.inject.nomad import app, checks, ports, tasks, timing
-from agent.tools.inject.nomad.group import Group
-from agent.tools.inject.nomad.marks import Changes
-from agent.tools.inject.options import Options, names_tls_file, settings_of
+from agent.inject.nomad import app, checks, ports, tasks, timing
+from agent.inject.nomad.group import Group
+from agent.inject.nomad.marks import Changes
+from agent.inject.options import Options, names_tls_file, settings_of
 
 
 def add(group: Group, changes: Changes, options: Options) -> None:

@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass, field
 
-from agent.tools.inject.kubernetes import record
-from agent.tools.inject.kubernetes.objects import Object
-from agent.tools.inject.options import check_variable
-from agent.tools.inject.refusal import RefusalError
+from agent.inject.kubernetes import record
+from agent.inject.kubernetes.objects import Object
+from agent.inject.options import check_variable
+from agent.inject.refusal import RefusalError
 
 PREFIX = "drain-agent/"
 _RESOURCES = ("cpu-request", "cpu-limit", "memory-request", "memory-limit")

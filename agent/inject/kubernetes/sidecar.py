@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import PurePosixPath
 from typing import Any
 
-from agent.tools.inject.kubernetes import hooks
-from agent.tools.inject.kubernetes.fields import Fields
-from agent.tools.inject.kubernetes.objects import Object
-from agent.tools.inject.kubernetes.routes import Route
-from agent.tools.inject.options import names_tls_file, settings_of
-from agent.tools.inject.refusal import RefusalError
+from agent.inject.kubernetes import hooks
+from agent.inject.kubernetes.fields import Fields
+from agent.inject.kubernetes.objects import Object
+from agent.inject.kubernetes.routes import Route
+from agent.inject.options import names_tls_file, settings_of
+from agent.inject.refusal import RefusalError
 
 NAME = "drain-agent"
 INTERCEPT = "drain-agent-intercept"

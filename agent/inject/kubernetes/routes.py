@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from agent.tools.inject.kubernetes.fields import Fields
-from agent.tools.inject.kubernetes.objects import Manifest, Object
-from agent.tools.inject.refusal import RefusalError
+from agent.inject.kubernetes.fields import Fields
+from agent.inject.kubernetes.objects import Manifest, Object
+from agent.inject.refusal import RefusalError
 
 _OR_TRANSPARENT = "Or use --transparent, which changes no port."
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from agent.config.settings import Settings
-from agent.tools.inject.kubernetes import advice, hooks, port_names, routes, sidecar
-from agent.tools.inject.kubernetes.fields import Fields, copy
-from agent.tools.inject.kubernetes.objects import Manifest, Object
-from agent.tools.inject.kubernetes.record import Record, Recorder, Restorer
-from agent.tools.inject.kubernetes.wishes import Wishes
-from agent.tools.inject.options import Options, settings_of
-from agent.tools.inject.refusal import RefusalError
+from agent.inject.kubernetes import advice, hooks, port_names, routes, sidecar
+from agent.inject.kubernetes.fields import Fields, copy
+from agent.inject.kubernetes.objects import Manifest, Object
+from agent.inject.kubernetes.record import Record, Recorder, Restorer
+from agent.inject.kubernetes.wishes import Wishes
+from agent.inject.options import Options, settings_of
+from agent.inject.refusal import RefusalError
 
 _GRACE = "terminationGracePeriodSeconds"
 _USUAL_GRACE = 30

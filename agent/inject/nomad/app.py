@@ -4,9 +4,9 @@ import re
 from collections.abc import Mapping
 from posixpath import basename
 
-from agent.tools.inject.nomad.group import Group
-from agent.tools.inject.nomad.hcl import Block, quoted
-from agent.tools.inject.nomad.marks import Changes, block_lines
+from agent.inject.nomad.group import Group
+from agent.inject.nomad.hcl import Block, quoted
+from agent.inject.nomad.marks import Changes, block_lines
 
 LAUNCHER = quoted("${NOMAD_ALLOC_DIR}/drain-launcher.sh")
 CHOICE = "drain_launcher"  # a key of the task's meta block, which overrules the guess

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import tree_sitter_hcl
 from tree_sitter import Language, Node, Parser
 
-from agent.tools.inject.refusal import RefusalError
+from agent.inject.refusal import RefusalError
 
 MAX_CHARACTERS = 1024 * 1024
 MAX_DEPTH = 64

@@ -3,11 +3,11 @@
 import re
 from dataclasses import replace
 
-from agent.tools.inject.edits import Result
-from agent.tools.inject.nomad import hcl, marks, sidecar, tasks
-from agent.tools.inject.nomad.group import Group
-from agent.tools.inject.options import Options
-from agent.tools.inject.refusal import RefusalError
+from agent.inject.edits import Result
+from agent.inject.nomad import hcl, marks, sidecar, tasks
+from agent.inject.nomad.group import Group
+from agent.inject.options import Options
+from agent.inject.refusal import RefusalError
 
 _WIRING = re.compile(r"DRAIN_(\w+_)?LISTEN|DRAIN_TRANSPARENT")
 

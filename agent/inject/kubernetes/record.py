@@ -4,9 +4,9 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from agent.tools.inject.kubernetes import tree
-from agent.tools.inject.kubernetes.fields import Fields, copy
-from agent.tools.inject.refusal import RefusalError
+from agent.inject.kubernetes import tree
+from agent.inject.kubernetes.fields import Fields, copy
+from agent.inject.refusal import RefusalError
 
 ANNOTATION = "drain-agent/injected"
 

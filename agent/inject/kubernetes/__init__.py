@@ -5,11 +5,11 @@ The objects are changed as data (wiring.py), and the differences are then splice
 
 from dataclasses import replace
 
-from agent.tools.inject.edits import Result
-from agent.tools.inject.kubernetes import port_names, record, routes, wiring, wishes
-from agent.tools.inject.kubernetes.objects import WORKLOADS, Manifest, Object
-from agent.tools.inject.options import Options
-from agent.tools.inject.refusal import RefusalError
+from agent.inject.edits import Result
+from agent.inject.kubernetes import port_names, record, routes, wiring, wishes
+from agent.inject.kubernetes.objects import WORKLOADS, Manifest, Object
+from agent.inject.options import Options
+from agent.inject.refusal import RefusalError
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from agent.config.names import is_setting
 from agent.config.settings import VARIABLE_NAMES, Settings, SettingsError, load_settings
-from agent.tools.inject.refusal import RefusalError
+from agent.inject.refusal import RefusalError
 
 _IMAGE = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:/@+-]{0,511}")
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from importlib import import_module
 from typing import Protocol, cast
 
-from agent.tools.inject import options, source
-from agent.tools.inject.edits import Result
-from agent.tools.inject.refusal import RefusalError, say
+from agent.inject import options, source
+from agent.inject.edits import Result
+from agent.inject.refusal import RefusalError, say
 
 
 class Platform(Protocol):
@@ -60,7 +60,7 @@ def uninject(argv: list[str]) -> int:
 
 
 def _name_ports(platform: Platform, text: str, app: str | None) -> Result:
-    from agent.tools.inject import kubernetes
+    from agent.inject import kubernetes
 
     if platform is not kubernetes:
         raise RefusalError("--name-ports is only for Kubernetes.", "A Nomad job needs just --image.")
@@ -77,7 +77,7 @@ def _parser(name: str, description: str) -> argparse.ArgumentParser:
 
 def _rewrite(path: str, change: Callable[[Platform, str], Result]) -> int:
     original = source.read(path)
-    platform = import_module(f"agent.tools.inject.{'nomad' if original.is_nomad_job else 'kubernetes'}")
+    platform = import_module(f"agent.inject.{'nomad' if original.is_nomad_job else 'kubernetes'}")
     result = change(cast(Platform, platform), original.text)
     for note in result.notes:
         say(note)

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass, field
 
-from agent.tools.inject.nomad.hcl import Block, File
-from agent.tools.inject.refusal import RefusalError
+from agent.inject.nomad.hcl import Block, File
+from agent.inject.refusal import RefusalError
 
 DRIVERS = ("docker", "exec", "raw_exec")
 # A job does not say which protocol a port has, and the agent relays only TCP.

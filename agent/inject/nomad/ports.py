@@ -4,9 +4,9 @@ import itertools
 import re
 from collections.abc import Iterator
 
-from agent.tools.inject.nomad.group import Group, Route, sidecar_of
-from agent.tools.inject.nomad.hcl import quoted
-from agent.tools.inject.nomad.marks import Changes, block_lines
+from agent.inject.nomad.group import Group, Route, sidecar_of
+from agent.inject.nomad.hcl import quoted
+from agent.inject.nomad.marks import Changes, block_lines
 
 ADMIN_LABEL = "drain"
 _ADMIN_PORT = 7711

@@ -14,10 +14,10 @@ from dataclasses import dataclass
 from posixpath import basename
 from typing import Any
 
-from agent.tools.inject.kubernetes.fields import Fields
-from agent.tools.inject.kubernetes.objects import Object
-from agent.tools.inject.kubernetes.record import Recorder, Restorer
-from agent.tools.inject.refusal import RefusalError
+from agent.inject.kubernetes.fields import Fields
+from agent.inject.kubernetes.objects import Object
+from agent.inject.kubernetes.record import Recorder, Restorer
+from agent.inject.refusal import RefusalError
 
 VOLUME = "drain-agent-hooks"
 MARKS = "/run/drain-agent-hooks"

@@ -3,10 +3,10 @@
 import itertools
 from collections.abc import Iterator
 
-from agent.tools.inject.kubernetes import record
-from agent.tools.inject.kubernetes.fields import Fields, copy
-from agent.tools.inject.kubernetes.objects import Object
-from agent.tools.inject.kubernetes.routes import Route, all_containers, tcp_ports
+from agent.inject.kubernetes import record
+from agent.inject.kubernetes.fields import Fields, copy
+from agent.inject.kubernetes.objects import Object
+from agent.inject.kubernetes.routes import Route, all_containers, tcp_ports
 
 _LONGEST_NAME = 15
 

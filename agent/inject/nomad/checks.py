@@ -4,10 +4,10 @@ A check straight on the app fails while the app restarts, and Consul would withd
 is holding. So with a hold the agent makes that check itself, and Consul asks the agent.
 """
 
-from agent.tools.inject.nomad.group import Group, Route, sidecar_of
-from agent.tools.inject.nomad.hcl import Attribute, Block, quoted
-from agent.tools.inject.nomad.marks import Changes, block_lines
-from agent.tools.inject.nomad.ports import ADMIN_LABEL
+from agent.inject.nomad.group import Group, Route, sidecar_of
+from agent.inject.nomad.hcl import Attribute, Block, quoted
+from agent.inject.nomad.marks import Changes, block_lines
+from agent.inject.nomad.ports import ADMIN_LABEL
 
 _READINESS = {"type": '"http"', "port": quoted(ADMIN_LABEL), "path": '"/readyz"', "interval": '"1s"'}
 _MOVABLE = {"name", "type", "port", "path", "interval", "timeout", "method", "protocol"}

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher
 from typing import Any
 
-from agent.tools.inject.edits import Edit
-from agent.tools.inject.kubernetes.tree import Entry, Node
+from agent.inject.edits import Edit
+from agent.inject.kubernetes.tree import Entry, Node
 
 _PLAIN = re.compile(r"[A-Za-z/][\w./-]*(:[\w./@-]+)*", re.ASCII)
 _NOT_TEXT = {"y", "n", "yes", "no", "on", "off", "true", "false", "null"}  # to Kubernetes' YAML 1.1

@@ -3,8 +3,8 @@
 import math
 
 from agent.config.values import duration
-from agent.tools.inject.nomad.group import Group
-from agent.tools.inject.nomad.hcl import Block
+from agent.inject.nomad.group import Group
+from agent.inject.nomad.hcl import Block
 
 HOLD = "20s"  # outlasts Nomad's default delay of 15 s, and its jitter, before it restarts a crashed task
 _CLIENT_LIMIT = 30  # the default of a client's max_kill_timeout

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from agent.tools.inject.kubernetes.tree import RENDER_FIRST, Node
-from agent.tools.inject.refusal import RefusalError
+from agent.inject.kubernetes.tree import RENDER_FIRST, Node
+from agent.inject.refusal import RefusalError
 
 
 class Fields(dict[str, Any]):

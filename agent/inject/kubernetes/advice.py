@@ -5,8 +5,8 @@ import stat
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
-from agent.tools.inject.kubernetes.fields import Fields
-from agent.tools.inject.kubernetes.objects import Object
+from agent.inject.kubernetes.fields import Fields
+from agent.inject.kubernetes.objects import Object
 
 _FILE_VOLUMES = ("secret", "configMap", "projected")
 _MODE = re.compile("0o?[0-7]{1,4}|[1-9][0-9]{0,3}")

@@ -12,9 +12,9 @@ import bisect
 import re
 from collections import defaultdict
 
-from agent.tools.inject.edits import Edit, apply
-from agent.tools.inject.nomad.hcl import MARK, Attribute, Block, File, Span, parse
-from agent.tools.inject.refusal import RefusalError
+from agent.inject.edits import Edit, apply
+from agent.inject.nomad.hcl import MARK, Attribute, Block, File, Span, parse
+from agent.inject.refusal import RefusalError
 
 ADDED = "# added by drain-agent"
 UP_TO_HERE = "/* drain-agent: up to here */"
