@@ -9,6 +9,7 @@ from typing import Any
 
 from agent.base.pace import Pace
 from agent.protocols.goodbye import Goodbye
+from agent.protocols.handshake import Handshake
 from agent.protocols.http1.goodbye import UNAVAILABLE, Http1Goodbye
 from agent.protocols.http1.head import opens_with_request_line
 from agent.protocols.http1.tracker import Http1
@@ -37,7 +38,7 @@ class Upgrade:
     """How a protocol is reached by HTTP/1's `101 Switching Protocols`."""
 
     token: bytes  # the value of the response's Upgrade field, in lower case
-    tracker: Callable[[Context, int], Tracker]  # also given how much of the request's body is still to come
+    tracker: Callable[[Context, Handshake], Tracker]
 
 
 @dataclass(frozen=True)
@@ -52,10 +53,10 @@ class Row:
     upgrade: Upgrade | None = None
 
 
-def _upgraded(token: bytes, context: Context, unsent_body: int) -> Tracker | None:
+def _upgraded(token: bytes, context: Context, handshake: Handshake) -> Tracker | None:
     for row in PROTOCOLS.values():
         if row.upgrade and row.upgrade.token == token:
-            return row.upgrade.tracker(context, unsent_body)
+            return row.upgrade.tracker(context, handshake)
     return None
 
 
@@ -77,7 +78,9 @@ PROTOCOLS: dict[str, Row] = {
             Pace.STREAM,
             has_requests=True,
             opening=Opening(opens_with_preface, Http2, allows_greeting=may_be_settings),
-            upgrade=Upgrade(b"h2c", Http2.upgraded),
+            upgrade=Upgrade(
+                b"h2c", lambda context, handshake: Http2.upgraded(context, handshake.unsent_body)
+            ),
         ),
         Row("websocket", WebSocketGoodbye, Pace.SOCKET, upgrade=Upgrade(b"websocket", WebSocket.upgraded)),
         Row("tcp", OpaqueGoodbye, Pace.OPAQUE),

@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable
 
+from agent.protocols.handshake import Handshake
 from agent.protocols.http1.body import Body, ChunkedBody, SizedBody, skip_plain_chunks
 from agent.protocols.http1.head import (
     MAX_PATH_BYTES,
@@ -39,8 +40,8 @@ _match_line_ends = re.compile(rb"[\r\n]+").match
 
 # A request's method, its path without the query, and when it came. A named tuple would cost far more to make.
 Asked = tuple[bytes, bytes, float]
-# Gives the tracker for an Upgrade field's value, when so many bytes of the request's body are still to come.
-Upgrades = Callable[[bytes, Context, int], Tracker | None]
+# Returns the tracker for the protocol that an Upgrade field names, or None if that protocol is unknown.
+Upgrades = Callable[[bytes, Context, Handshake], Tracker | None]
 
 
 class EarlyBytes(bytearray):
@@ -74,7 +75,7 @@ class Http1(Tracker):
         self._context = context
         self._upgrades = upgrades
         self._only_checks = True  # every request so far was a health check
-        self._switching = False
+        self._switching = b""  # the head of the last request, if it asked to switch protocols
 
     def from_client(self, data: bytes) -> Tracker | None:
         if self.request is None:
@@ -173,7 +174,7 @@ class Http1(Tracker):
         self.unanswered.append((line[1], path, self._context.moment.now))
         self._context.requests["http1"] += 1
         self._only_checks = self._only_checks and self.is_check(head)
-        self._switching = line[1] == b"CONNECT" or b"upgrade" in fields
+        self._switching = head if line[1] == b"CONNECT" or b"upgrade" in fields else b""
         if self.request is None:
             self._end_request()
 
@@ -186,7 +187,7 @@ class Http1(Tracker):
         if status == 101:
             if not may_switch:
                 raise LostTrack
-            return self._upgraded(fields)
+            return self._upgraded(head, fields)
         if status < 200:
             return None
         self._answering = self.unanswered.pop(0)
@@ -284,16 +285,17 @@ class Http1(Tracker):
         self.request = EarlyBytes() if self._switching else None
 
     def _stay_http1(self) -> Tracker | None:
-        self._switching = False
+        self._switching = b""
         if not isinstance(early := self.request, EarlyBytes):
             return None
         self.request = None
         return self.from_client(bytes(early))
 
-    def _upgraded(self, fields: Fields) -> Tracker:
+    def _upgraded(self, head: bytes, fields: Fields) -> Tracker:
         request = self.request
         if not isinstance(request, EarlyBytes | SizedBody):
             return Opaque()
         unsent_body = request.remaining if isinstance(request, SizedBody) else 0
-        successor = self._upgrades(fields.get(b"upgrade", b""), self._context, unsent_body) or Opaque()
+        handshake = Handshake(self._switching, head, unsent_body)
+        successor = self._upgrades(fields.get(b"upgrade", b""), self._context, handshake) or Opaque()
         return caught_up(successor, bytes(request) if isinstance(request, EarlyBytes) else b"")

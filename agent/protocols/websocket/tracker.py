@@ -3,6 +3,7 @@
 import math
 import sys
 
+from agent.protocols.handshake import Handshake
 from agent.protocols.tracker import Context, Moment, Opaque, Tracker
 
 _FIN, _MASKED, _CONTROL = 0x80, 0x80, 0x08
@@ -97,8 +98,8 @@ class WebSocket(Tracker):
         self._moment = moment
 
     @classmethod
-    def upgraded(cls, context: Context, unsent_body: int) -> Tracker:
-        return Opaque() if unsent_body else cls(context.moment)
+    def upgraded(cls, context: Context, handshake: Handshake) -> Tracker:
+        return Opaque() if handshake.unsent_body else cls(context.moment)
 
     def from_client(self, data: bytes) -> None:
         client = self.client
