@@ -20,16 +20,13 @@ from agent.base import capabilities, logs, signals
 from agent.base.capabilities import Capability
 from agent.config.settings import MAIN_PORT, Address, Settings
 from agent.consul import create_discovery
+from agent.consul.options import consul_options
 from agent.control.directory import Control, ControlError
 from agent.lifecycle.drain import describe_oldest
+from agent.lifecycle.from_settings import timing_from
 from agent.lifecycle.machine import Caller, Lifecycle, Phase
 from agent.lifecycle.report import Report
-from agent.options.admin import push_options
-from agent.options.consul import consul_options
-from agent.options.control import control_options
-from agent.options.lifecycle import lifecycle_options, start_gate
-from agent.options.relay import relay_options
-from agent.options.workload import health_options
+from agent.lifecycle.start_gate import StartGate
 from agent.relay import descriptors
 from agent.relay.listener import bind
 from agent.relay.server import Relay
@@ -84,19 +81,17 @@ class Agent:
         self._bypass_count: asyncio.Task[None] | None = None
         self._capabilities = _take_up_steering() if settings.transparent else None
         budget = descriptors.Budget.within(descriptors.highest_file_limit(), len(settings.all_ports))
-        self._relay = Relay(
-            relay_options(settings), min(settings.max_connections or budget.connections, budget.connections)
-        )
+        self._relay = Relay(settings, min(settings.max_connections or budget.connections, budget.connections))
         self._discovery = create_discovery(consul_options(settings))
         self._lifecycle = Lifecycle(
             self._loop,
-            lifecycle_options(settings),
-            start_gate(settings),
+            timing_from(settings),
+            StartGate(settings.min_healthy_time, settings.start_timeout, settings.max_failed_starts),
             self._relay,
             self._discovery,
             self,
         )
-        self._health = HealthMonitor(health_options(settings), self._relay, self._app_checked)
+        self._health = HealthMonitor(settings, self._relay, self._app_checked)
         self._relay.observer, self._relay.on_app_doubt = self._lifecycle, self._health.check_soon
         registry = Metrics(self._lifecycle, self._relay, self._discovery, handler).registry
         self._admin = AdminServer(
@@ -118,7 +113,7 @@ class Agent:
         with _naming_failure("DRAIN_ADMIN_LISTEN", settings.admin_listen):
             admin_socket = cleanup.enter_context(bind(settings.admin_listen))
         try:
-            self._control = Control(control_options(settings), self._on_command)
+            self._control = Control(settings, self._on_command)
         except ControlError as error:
             raise StartError(f"{error}. Choose another with DRAIN_CONTROL_DIR.") from None
         cleanup.callback(self._control.close)
@@ -148,8 +143,8 @@ class Agent:
             log.error("giving up", reason=failure)
         self._relay.close()
         last_steps = [self._discovery.close(CONSUL_CLOSE_TIMEOUT)]
-        if (report := self._lifecycle.report) and (gateway := push_options(self._settings)):
-            last_steps.append(push_report(gateway, report.as_dict()))
+        if report := self._lifecycle.report:
+            last_steps.append(push_report(self._settings, report.as_dict()))
         if self._app:
             self._stop_wrapped_app()
             last_steps.append(self._app.stop(self._settings.stop_signal))

@@ -9,7 +9,6 @@ from aiohttp.test_utils import RawTestServer
 
 from agent.admin.push import push_report
 from agent.config.settings import load_settings
-from agent.options.admin import push_options
 from tests.support.net import free_port
 from tests.support.prometheus import Pushgateway
 
@@ -31,7 +30,7 @@ def push(monkeypatch):
             "handed_over": 3,
             "connections": {"http1": {"graceful": 3, "forced": int(outcome == "forced")}},
         }
-        await push_report(push_options(settings), report)
+        await push_report(settings, report)
 
     return push
 

@@ -13,7 +13,6 @@ import urllib.error
 import urllib.request
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -21,6 +20,7 @@ from prometheus_client import CollectorRegistry, Gauge, push_to_gateway
 
 from agent.base.basic_auth import basic_authorization
 from agent.base.logs import Logger
+from agent.config.settings import Settings
 from agent.lifecycle.report import OUTCOMES, Problem
 
 TIME_LIMIT = 1.0
@@ -28,18 +28,16 @@ TIME_LIMIT = 1.0
 log = Logger(__name__)
 
 
-@dataclass(frozen=True)
-class PushOptions:
-    url: str = field(repr=False)  # it may hold a password
-    app: str
-
-
-async def push_report(options: PushOptions, report: dict[str, Any]) -> None:
+async def push_report(settings: Settings, report: dict[str, Any]) -> None:
     """Never raises, and takes at most `TIME_LIMIT`."""
+    if not (url := settings.pushgateway_url):
+        return
+    services = [port.consul_service for port in settings.all_ports]
+    app = next(filter(None, [settings.pushgateway_app, *services, settings.nomad_job]), "unnamed")
     try:
-        group = {"app": options.app, "outcome": report["outcome"], "withdrawal": report["withdrawal"]}
+        group = {"app": app, "outcome": report["outcome"], "withdrawal": report["withdrawal"]}
         registry = _metrics(report)
-        await asyncio.wait_for(_in_background(lambda: _push(options.url, group, registry)), TIME_LIMIT)
+        await asyncio.wait_for(_in_background(lambda: _push(url, group, registry)), TIME_LIMIT)
     except Exception as error:
         reason = f"no answer in {TIME_LIMIT:g} s" if isinstance(error, TimeoutError) else str(error)
         log.warning("the report did not reach the Pushgateway", error=reason or type(error).__name__)

@@ -43,9 +43,16 @@ def collide(one: Address, other: Address) -> bool:
 
 
 def leads_to(target: Address, listener: Address) -> bool:
-    """Whether connecting to `target` reaches `listener`, as far as can be told without DNS."""
-    name = reachable_host(target.host)
-    return target.port == listener.port and _covers(listener.host, name) and _is_local(name, listener.host)
+    """Return True if a connection to `target` reaches `listener` on every machine."""
+    is_local = _spellings(reachable_host(target.host)) & {LOOPBACK, "::1", *_spellings(listener.host)}
+    return _would_accept(listener, target) and bool(is_local)
+
+
+def leads_to_on_this_machine(target: Address, listener: Address) -> bool:
+    """Return True if `target` reaches `listener` because it has this machine's own name or address."""
+    return (
+        _would_accept(listener, target) and not leads_to(target, listener) and _is_this_machine(target.host)
+    )
 
 
 def is_loopback(name: str) -> bool:
@@ -86,8 +93,12 @@ def _covers(listen_host: str, name: str) -> bool:
     return bool(listening & wanted)
 
 
-def _is_local(name: str, listen_host: str) -> bool:
-    if _spellings(name) & {LOOPBACK, "::1", socket.gethostname().lower(), *_spellings(listen_host)}:
+def _would_accept(listener: Address, target: Address) -> bool:
+    return target.port == listener.port and _covers(listener.host, reachable_host(target.host))
+
+
+def _is_this_machine(name: str) -> bool:
+    if socket.gethostname().lower() in _spellings(name):
         return True
     if not (address := _as_ip(name)):
         return False

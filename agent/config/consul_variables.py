@@ -3,7 +3,7 @@
 import os
 import re
 import ssl
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from agent.base.address import LOOPBACK, join_host_port, split_host_port
@@ -119,7 +119,7 @@ def read_endpoint(environ: Mapping[str, str]) -> tuple[ConsulEndpoint, list[str]
         namespace=values.get("CONSUL_NAMESPACE"),
         partition=values.get("CONSUL_PARTITION"),
     )
-    return endpoint, problems + _token_problems(endpoint) + _tls_problems(endpoint)
+    return endpoint, [*problems, *_conflicts(endpoint)]
 
 
 def _unquoted(text: str) -> str:
@@ -155,25 +155,24 @@ def _checked_token(token: str) -> str:
     return token
 
 
-def _token_problems(endpoint: ConsulEndpoint) -> list[str]:
-    problems = []
+def _conflicts(endpoint: ConsulEndpoint) -> Iterator[str]:
     try:
         _checked_token(endpoint.token or "")
     except ValueError as error:
-        problems.append(f"CONSUL_HTTP_TOKEN: {error}. Example: the SecretID from `consul acl token create`")
+        yield f"CONSUL_HTTP_TOKEN: {error}. Example: the SecretID from `consul acl token create`"
+    if endpoint.tls and bool(endpoint.client_cert) != bool(endpoint.client_key):
+        missing = "CONSUL_CLIENT_KEY" if endpoint.client_cert else "CONSUL_CLIENT_CERT"
+        yield f"{missing}: a client certificate and its key go together. Example: /secrets/client.pem"
+
+
+def consul_file_problems(endpoint: ConsulEndpoint) -> Iterator[str]:
+    """Yield a problem for each token or certificate file that cannot be used on this machine."""
     try:
         endpoint.read_token()
     except (OSError, ValueError) as error:
-        problems.append(f"CONSUL_HTTP_TOKEN_FILE: {error}. Example: /secrets/consul_token")
-    return problems
-
-
-def _tls_problems(endpoint: ConsulEndpoint) -> list[str]:
-    if not endpoint.tls:
-        return []
-    if bool(endpoint.client_cert) != bool(endpoint.client_key):
-        missing = "CONSUL_CLIENT_KEY" if endpoint.client_cert else "CONSUL_CLIENT_CERT"
-        return [f"{missing}: a client certificate and its key go together. Example: /secrets/client.pem"]
+        yield f"CONSUL_HTTP_TOKEN_FILE: {error}. Example: /secrets/consul_token"
+    if not endpoint.tls or bool(endpoint.client_cert) != bool(endpoint.client_key):
+        return
     parts = {
         "CONSUL_CACERT": ConsulEndpoint(ca_file=endpoint.ca_file),
         "CONSUL_CAPATH": ConsulEndpoint(ca_path=endpoint.ca_path),
@@ -181,12 +180,10 @@ def _tls_problems(endpoint: ConsulEndpoint) -> list[str]:
             client_cert=endpoint.client_cert, client_key=endpoint.client_key
         ),
     }
-    problems = []
     for name, part in parts.items():
         try:
             if part != ConsulEndpoint():
                 part.ssl_context()
         except OSError as error:
             example = "/etc/consul.d/ca" if part.ca_path else "/etc/consul.d/file.pem"
-            problems.append(f"{name}: cannot be loaded as PEM ({error.strerror}). Example: {example}")
-    return problems
+            yield f"{name}: cannot be loaded as PEM ({error.strerror}). Example: {example}"

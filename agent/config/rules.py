@@ -2,21 +2,21 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from urllib.parse import urlsplit
 
 from agent.base.ports import Address
-from agent.base.tls import TlsFileError
 from agent.config import addresses
 from agent.config.environment import PREFIX
 from agent.config.names import PORT_VARIABLE
-from agent.config.variables import PortVariables, Variables, example_of, shown_variable, written_ports
+from agent.config.variables import PortVariables, Variables, example_of, written_ports
 
 
 def conflicts(variables: Variables, written: Mapping[str, str], alloc_id: str | None) -> list[str]:
     return [
         *_port_conflicts(written),
-        *_address_conflicts(variables),
+        *_listener_conflicts(variables),
+        *loops(variables, addresses.leads_to),
         *_tls_conflicts(variables),
         *_transparent_conflicts(variables),
         *_time_conflicts(variables, written),
@@ -39,41 +39,53 @@ def _port_conflicts(written: Mapping[str, str]) -> Iterator[str]:
         yield "DRAIN_PORTS__MAIN__* takes the first port's name. Choose another. Example: DRAIN_PORTS__API__*"
 
 
-def _address_conflicts(variables: Variables) -> Iterator[str]:
+def _listeners(variables: Variables) -> dict[str, Address]:
     ports = written_ports(variables).items()
-    listeners = {f"{prefix}LISTEN": port.listen for prefix, (_, port) in ports if port.listen}
-    listeners["DRAIN_ADMIN_LISTEN"] = variables.admin_listen
+    traffic = {f"{prefix}LISTEN": port.listen for prefix, (_, port) in ports if port.listen}
+    return traffic | {"DRAIN_ADMIN_LISTEN": variables.admin_listen}
+
+
+def _targets(variables: Variables) -> dict[str, Address]:
+    ports = written_ports(variables).items()
     targets = {f"{prefix}APP_ADDRESS": port.app_address for prefix, (_, port) in ports if port.app_address}
     if variables.app_check and not variables.app_check.startswith("/"):
         url = urlsplit(variables.app_check)
         default_port = 443 if url.scheme == "https" else 80
         targets["DRAIN_APP_CHECK"] = Address(url.hostname or "", url.port or default_port)
-    taken = {address.port for address in (*listeners.values(), *targets.values())}
-    free = next(port for port in itertools.count(8080) if port not in taken)
+    return targets
 
-    for (first, one), (second, other) in itertools.combinations(listeners.items(), 2):
+
+def _unused_port(variables: Variables) -> int:
+    taken = {address.port for address in (_listeners(variables) | _targets(variables)).values()}
+    return next(port for port in itertools.count(8080) if port not in taken)
+
+
+def _listener_conflicts(variables: Variables) -> Iterator[str]:
+    for (first, one), (second, other) in itertools.combinations(_listeners(variables).items(), 2):
         if addresses.collide(one, other):
-            yield f"{first} and {second} both use port {one.port}. Move one. Example: {second}={free}"
-    for (name, target), (own, listener) in itertools.product(targets.items(), listeners.items()):
-        if addresses.leads_to(target, listener):
-            example = example_of(name) if name == "DRAIN_APP_CHECK" else f"Example: {own}={free}"
-            yield (
-                f"{name} leads to {own}, on port {listener.port}, so the agent would connect to itself. "
-                f"It must name the app's own port, which the agent cannot share. {example}"
-            )
+            example = f"{second}={_unused_port(variables)}"
+            yield f"{first} and {second} both use port {one.port}. Move one. Example: {example}"
+
+
+def loops(variables: Variables, leads_to: Callable[[Address, Address], bool]) -> Iterator[str]:
+    """Yield a problem for each of the app's addresses that is really one of the agent's listeners."""
+    for name, target in _targets(variables).items():
+        for own, listener in _listeners(variables).items():
+            if leads_to(target, listener):
+                moved = f"Example: {own}={_unused_port(variables)}"
+                yield (
+                    f"{name} leads to {own}, on port {listener.port}, so the agent would connect to itself. "
+                    "It must name the app's own port, which the agent cannot share. "
+                    f"{example_of(name) if name == 'DRAIN_APP_CHECK' else moved}"
+                )
 
 
 def _tls_conflicts(variables: Variables) -> Iterator[str]:
     for prefix, (_, port) in written_ports(variables).items():
         cert, key = f"{prefix}TLS_CERT", f"{prefix}TLS_KEY"
-        if files := port.tls_files:
-            try:
-                files.server_context()
-            except TlsFileError as error:
-                name = f"{prefix}TLS_{error.field.upper()}"
-                shown = shown_variable(name, getattr(files, error.field))
-                yield f"{shown} cannot be used: {error.reason}. {example_of(name)}"
-        elif port.tls_cert:
+        if port.tls_files:
+            continue
+        if port.tls_cert:
             yield f"{cert} needs {key}, which may name the same file. {example_of(key)}"
         elif needy := [f for f in ("tls_key", "tls_client_ca", "tls_alpn", "app_tls") if getattr(port, f)]:
             yield (

@@ -8,9 +8,10 @@ from pydantic import Field, ValidationError
 from agent.base.ports import Address, Port
 from agent.base.unquote import unquote
 from agent.config import rules
-from agent.config.consul_variables import ConsulEndpoint, read_endpoint
+from agent.config.consul_variables import ConsulEndpoint, consul_file_problems, read_endpoint
 from agent.config.environment import PREFIX, read_environment
 from agent.config.errors import SettingsError
+from agent.config.machine import machine_problems
 from agent.config.names import is_setting, unknown_variable_warnings
 from agent.config.variables import (
     MAIN_PORT,
@@ -22,7 +23,16 @@ from agent.config.variables import (
     written_ports,
 )
 
-__all__ = ["MAIN_PORT", "VARIABLE_NAMES", "Address", "Port", "Settings", "SettingsError", "load_settings"]
+__all__ = [
+    "MAIN_PORT",
+    "VARIABLE_NAMES",
+    "Address",
+    "Port",
+    "Settings",
+    "SettingsError",
+    "load_settings",
+    "parse_settings",
+]
 
 EXIT_MARGIN = 2.0  # seconds after the deadline, for the report, the push and the exit
 
@@ -61,8 +71,18 @@ class Settings(Variables):
         return self.timeout + EXIT_MARGIN
 
 
-def load_settings(env_file: str | None = None, environ: Mapping[str, str] | None = None) -> Settings:
-    """Read the environment, over `env_file`. Raises a SettingsError with every problem at once."""
+def parse_settings(variables: Mapping[str, str]) -> Settings:
+    """Return the settings that these variables give, or raise a SettingsError with every problem.
+
+    The result depends on no file, network or environment, so it holds for an agent that runs elsewhere.
+    """
+    return load_settings(None, variables, check_machine=False)
+
+
+def load_settings(
+    env_file: str | None = None, environ: Mapping[str, str] | None = None, *, check_machine: bool = True
+) -> Settings:
+    """Parse the environment, which wins over `env_file`, and check the files and addresses that it names."""
     environ, problems = read_environment(env_file, environ)
     written: dict[str, str] = {}
     for name, text in sorted(environ.items()):
@@ -73,10 +93,14 @@ def load_settings(env_file: str | None = None, environ: Mapping[str, str] | None
     problems += invalid.values()
     alloc_id = unquote(environ.get("NOMAD_ALLOC_ID", "")) or None
     conflicts = rules.conflicts(variables, written, alloc_id)
+    if check_machine:
+        conflicts += machine_problems(variables)
     # A value that was refused has fallen back to its default, and a conflict with that is not the user's.
     problems += [problem for problem in conflicts if not any(name in problem for name in invalid)]
     mode = consul_mode_of(variables, alloc_id)
     consul, consul_problems = read_endpoint({} if mode == "off" else environ)
+    if check_machine:
+        consul_problems += consul_file_problems(consul)
     warnings = unknown_variable_warnings(environ, VARIABLE_NAMES)
     if problems or consul_problems:
         raise SettingsError([*problems, *consul_problems, *warnings])  # a misspelt name may be the cause

@@ -75,12 +75,15 @@ class Variables(BaseSettings, PortVariables):
     idle_grace: Duration = _setting(2.0, "2s")
     spread: Duration = _setting(5.0, "5s")
     stream_grace: AutoDuration = _setting(None, "3s")
-    stream_end: Annotated[Literal["clean", "abrupt"], _text(choice("clean", "abrupt"))] = _setting(
-        "clean", "abrupt"
+    stream_end: Annotated[Literal["auto", "clean", "abrupt"], _text(choice("auto", "clean", "abrupt"))] = (
+        _setting("auto", "abrupt")
     )
     long_poll_paths: Annotated[list[str], _text(values.request_paths)] = _setting([], "/poll,/socket.io/")
     handover: AutoDuration = _setting("auto", "3s")
-    ws_reply_wait: Duration = _setting(5.0, "5s")
+    ws_reply_wait: Annotated[float | Literal["auto"], _text(or_auto(values.duration))] = _setting(
+        "auto", "5s"
+    )
+    ws_handover: Boolean = _setting(False, "true")
     ws_close_code: Annotated[int, _text(values.close_code)] = _setting(1001, "1001")
     health_path: Annotated[str | None, _text(or_off(values.request_path))] = _setting(None, "/healthz")
 

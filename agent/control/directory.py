@@ -9,9 +9,9 @@ import os
 import shutil
 import stat
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
+from agent.config.settings import Settings
 from agent.control import files
 
 _STATE_BYTES = 32  # always the same, so that one write replaces it all
@@ -23,17 +23,10 @@ class ControlError(Exception):
     pass
 
 
-@dataclass(frozen=True)
-class ControlOptions:
-    directory: str | None
-    admin_port: int
-    timeout: float
-
-
 class Control:
-    def __init__(self, options: ControlOptions, on_command: Callable[[str], None]) -> None:
-        chosen = options.directory or files.nomad_directory()
-        self.path = chosen or files.private_directory(options.admin_port)
+    def __init__(self, settings: Settings, on_command: Callable[[str], None]) -> None:
+        chosen = settings.control_dir or files.nomad_directory()
+        self.path = chosen or files.private_directory(settings.admin_listen.port)
         self._is_private = not chosen
         self._on_command = on_command
         self._unfinished_line = b""
@@ -41,7 +34,7 @@ class Control:
         try:
             self._open_directory()
             self._state = self._create(files.STATE, 0o644)
-            os.close(self._create(files.TIMEOUT, 0o644, b"%d\n" % math.ceil(options.timeout)))
+            os.close(self._create(files.TIMEOUT, 0o644, b"%d\n" % math.ceil(settings.timeout)))
             self._keep(files.HOLD)
             self._keep(files.HANDOVER, fifo=True)
             self.show("starting", final=False)

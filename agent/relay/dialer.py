@@ -14,7 +14,7 @@ from agent.base import steering
 from agent.base.address import LOOPBACK, plain_host
 from agent.base.logs import Logger
 from agent.base.ports import Address
-from agent.relay.options import Source
+from agent.config.settings import Settings
 from agent.relay.poller import Poller
 from agent.relay.sockets import Socket
 from agent.relay.timers import UNSET, Timers
@@ -32,9 +32,10 @@ _LINK_LOCAL_STAND_IN = "100::1"
 
 
 class Dialer:
-    def __init__(self, address: Address, source: Source, poller: Poller, timers: Timers) -> None:
+    def __init__(self, address: Address, settings: Settings, poller: Poller, timers: Timers) -> None:
         self._address = address
-        self._source = source
+        self._transparent = settings.transparent
+        self._chooses_source = settings.transparent or settings.app_source == "local"
         self._poller = poller
         self._timers = timers
         self._aim(address.path or "")
@@ -80,9 +81,9 @@ class Dialer:
         """The family, the app's address, and the address to dial from."""
         if not self._target:
             raise ConnectionRefusedError(errno.ECONNREFUSED, "the app has not been found yet")
-        if self._source is Source.LOOPBACK or not (client and self._is_loopback):
+        if not (self._chooses_source and client and self._is_loopback):
             return self._family, self._target, None
-        if self._source is Source.CLIENT:
+        if self._transparent:
             # Never the address that the client used: its ports would collide with the client's own.
             source = plain_host(peer[0])
             source = _LINK_LOCAL_STAND_IN if source.startswith(_LINK_LOCAL) else source
@@ -98,7 +99,7 @@ class Dialer:
 
     def _prepare(self, sock: Socket, source: str | None) -> None:
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        if self._source is Source.CLIENT:
+        if self._transparent:
             steering.exempt(sock)
             sock.setsockopt(socket.IPPROTO_IP, socket.IP_TRANSPARENT, True)
         if source:

@@ -15,7 +15,6 @@ from agent.relay.closing import Event, State
 from agent.relay.connection import Connection
 from agent.relay.dialer import Dialer
 from agent.relay.listener import Listener
-from agent.relay.options import Source
 from agent.relay.shared import Shared
 from agent.relay.side import Side
 from agent.relay.sockets import Socket
@@ -29,11 +28,11 @@ _HOLD_RESULTS = {State.OPEN: "served", State.HALF_OPEN_TO_CLIENT: "served", Stat
 
 class TrafficPort:
     def __init__(self, port: Port, shared: Shared) -> None:
-        options = shared.options
+        settings = shared.settings
         self.name = port.name
         self.context = Context(
-            health_path=options.health_path,
-            long_poll_paths=options.long_poll_paths,
+            health_path=settings.health_path.encode() if settings.health_path else None,
+            long_poll_paths=tuple(path.encode() for path in settings.long_poll_paths),
             recognise=port.protocol == "auto",
             moment=shared.poller.moment,
         )
@@ -44,8 +43,8 @@ class TrafficPort:
         self._app_tls = port.app_tls
         self._last_answer_at = -math.inf  # on the connections that have closed
         self._handshakes: dict[Connection, Handshake] = {}  # of clients, the oldest first
-        self._dialer = Dialer(port.app_address, options.source, shared.poller, shared.timers)
-        transparent = options.source is Source.CLIENT
+        self._dialer = Dialer(port.app_address, settings, shared.poller, shared.timers)
+        transparent = settings.transparent
         self.listener = Listener(port.listen, transparent, shared.poller, self._accept, self._note_failure)
         self.termination: Termination | None = None
         self._survey: AlpnSurvey | None = None
@@ -55,7 +54,7 @@ class TrafficPort:
             )
             if port.app_tls and not port.tls_alpn:
                 self._survey = AlpnSurvey(
-                    self._dialer, shared.poller, options.sends_proxy_header, self.termination.offer
+                    self._dialer, shared.poller, settings.send_proxy_protocol, self.termination.offer
                 )
 
     # What the server asks.
@@ -201,7 +200,7 @@ class TrafficPort:
             self._shared.note_limit("held")
             connection.happen(Event.UNREACHABLE)
             return
-        connection.hold(until=connection.opened_at + self._shared.options.hold)
+        connection.hold(until=connection.opened_at + (self._shared.settings.hold or 0))
         if connection.link.state is State.WAITING:
             connection.flow.client.watch_for_hang_up(True)
             self.room.add(connection)
@@ -221,7 +220,7 @@ class TrafficPort:
         connection.attempt = None
         client, headers = connection.flow.client, connection.proxy_header
         try:
-            if self._shared.options.sends_proxy_header and client.sock:
+            if self._shared.settings.send_proxy_protocol and client.sock:
                 headers = proxy_header(connection.peer, client.sock.getsockname()) + headers
             if headers:
                 sock.send(headers)
@@ -258,7 +257,7 @@ class TrafficPort:
     def _unreachable(self, connection: Connection, error: OSError) -> None:
         connection.attempt = None
         shared = self._shared
-        has_time = shared.poller.moment.now < connection.opened_at + shared.options.hold
+        has_time = shared.poller.moment.now < connection.opened_at + (shared.settings.hold or 0)
         if shared.admission is not Admission.DIRECT and has_time and error.errno not in _OWN_SHORTAGES:
             self._hold(connection)
         else:

@@ -8,11 +8,11 @@ from select import EPOLLIN
 from agent.base.figures import TrafficFigures
 from agent.base.logs import Logger
 from agent.base.ports import Port
+from agent.config.settings import Settings
 from agent.lifecycle import interfaces
 from agent.lifecycle.interfaces import Admission, Observer
 from agent.protocols.table import PROTOCOLS
 from agent.relay.connection import Connection
-from agent.relay.options import RelayOptions
 from agent.relay.port import TrafficPort
 from agent.relay.shared import Shared
 
@@ -25,10 +25,10 @@ class Relay:
     observer: Observer
     on_app_doubt: Callable[[], None]  # the app could not be reached, so it is worth checking now
 
-    def __init__(self, options: RelayOptions, max_connections: int) -> None:
+    def __init__(self, settings: Settings, max_connections: int) -> None:
         self.max_connections = max_connections
         self._ports: dict[str, TrafficPort] = {}
-        self._shared = Shared(options, max_connections, self._update_ports)
+        self._shared = Shared(settings, max_connections, self._update_ports)
         self._may_listen, self._closed = True, False
         self.note_limit = self._shared.note_limit
 
@@ -157,7 +157,7 @@ class Relay:
         """While connections are held the instance stays offered, so its health path must not fail."""
         shared = self._shared
         shared.terms.draining = shared.draining and shared.admission is not Admission.HOLD
-        if shared.terms.draining and shared.options.health_path:
+        if shared.terms.draining and shared.settings.health_path:
             for connection in self._all_connections():
                 connection.screen()
 

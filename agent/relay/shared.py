@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Callable
 
 from agent.base.logs import Logger
+from agent.config.settings import Settings
 from agent.lifecycle.interfaces import Admission, Closing, Connection, Observer
 from agent.protocols.goodbye import Terms
-from agent.relay.options import RelayOptions
 from agent.relay.poller import Poller
 from agent.relay.side import Plumbing
 from agent.relay.timers import Timers
@@ -34,18 +34,18 @@ class Shared:
     observer: Observer
     on_app_doubt: Callable[[], None]  # the app could not be reached, so it is worth checking now
 
-    def __init__(self, options: RelayOptions, max_connections: int, on_room: Callable[[], None]) -> None:
+    def __init__(self, settings: Settings, max_connections: int, on_room: Callable[[], None]) -> None:
         """`on_room` is called when the limit on connections is reached, and when there is room again."""
         self.loop = asyncio.get_running_loop()
-        self.options = options
+        self.settings = settings
         self.poller = Poller(self.loop)
         self.timers = Timers(self.loop)
         self.plumbing = Plumbing(self.poller)
         self.terms = Terms(
-            idle_grace=options.idle_grace,
-            close_code=options.ws_close_code,
-            reply_wait=options.ws_reply_wait,
-            ends_streams_abruptly=options.ends_streams_abruptly,
+            idle_grace=settings.idle_grace,
+            close_code=settings.ws_close_code,
+            reply_wait=5.0 if settings.ws_reply_wait == "auto" else settings.ws_reply_wait,
+            ends_streams_abruptly=settings.stream_end == "abrupt",
         )
         self.admission = Admission.DIRECT
         self.draining = self.tells_stories = self.has_relayed = False

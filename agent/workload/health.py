@@ -8,8 +8,9 @@ from collections.abc import Callable
 from typing import Protocol
 
 from agent.base.ports import Port
+from agent.config.settings import Settings
 from agent.workload import backlog, dial, probe
-from agent.workload.options import HealthOptions, HttpCheck
+from agent.workload.http_check import HttpCheck, app_check
 from agent.workload.verdict import Verdict
 
 LONGEST_PORT_INTERVAL = 0.4  # a look at a port costs the app nothing
@@ -27,11 +28,12 @@ class HealthMonitor:
     """`on_result` is told why the app is unhealthy, if it is, and whether all of its ports refuse."""
 
     def __init__(
-        self, options: HealthOptions, traffic: TrafficPorts, on_result: Callable[[str | None, bool], None]
+        self, settings: Settings, traffic: TrafficPorts, on_result: Callable[[str | None, bool], None]
     ) -> None:
         self._on_result = on_result
-        self._ports = [_PortCheck(port, options, traffic, self._report) for port in options.ports]
-        self._http = _HttpCheck(options.check, options, traffic, self._report) if options.check else None
+        self._ports = [_PortCheck(port, settings, traffic, self._report) for port in settings.all_ports]
+        check = app_check(settings)
+        self._http = _HttpCheck(check, settings, traffic, self._report) if check else None
         self._checks: list[_Check] = [*self._ports, *filter(None, [self._http])]
 
     async def run(self) -> None:
@@ -56,11 +58,11 @@ class HealthMonitor:
 
 class _Check(ABC):
     def __init__(
-        self, options: HealthOptions, traffic: TrafficPorts, report: Callable[[], None], interval: float
+        self, settings: Settings, traffic: TrafficPorts, report: Callable[[], None], interval: float
     ) -> None:
-        self.verdict = Verdict(options.failures)
+        self.verdict = Verdict(settings.app_check_failures)
         self.refuses = False
-        self._options = options
+        self._settings = settings
         self._traffic = traffic
         self._report = report
         self._interval = interval
@@ -87,17 +89,17 @@ class _Check(ABC):
         """Check once, and tell the verdict."""
 
     def _timed_out(self, problem: str, port_names: list[str]) -> None:
-        began_at = asyncio.get_running_loop().time() - self._options.timeout
+        began_at = asyncio.get_running_loop().time() - self._settings.app_check_timeout
         self.verdict.timed_out(problem, began_at, max(map(self._traffic.last_answer_at, port_names)))
 
 
 class _PortCheck(_Check):
     def __init__(
-        self, port: Port, options: HealthOptions, traffic: TrafficPorts, report: Callable[[], None]
+        self, port: Port, settings: Settings, traffic: TrafficPorts, report: Callable[[], None]
     ) -> None:
         # Only a closed port shows a crash, and a supervisor may have the next app listening very soon.
-        longest = SHORTEST_INTERVAL if options.holds else LONGEST_PORT_INTERVAL
-        super().__init__(options, traffic, report, min(options.interval, longest))
+        longest = SHORTEST_INTERVAL if settings.hold else LONGEST_PORT_INTERVAL
+        super().__init__(settings, traffic, report, min(settings.app_check_interval, longest))
         self.name = port.name
         self._address = port.app_address
         self._known_to_listen = False
@@ -108,13 +110,13 @@ class _PortCheck(_Check):
 
     async def _look(self) -> None:
         try:
-            async with asyncio.timeout(self._options.timeout):
+            async with asyncio.timeout(self._settings.app_check_timeout):
                 host = await self._probe()
         except TimeoutError:
             self.refuses = False
             self._timed_out(f"{self._address} is too busy to take a connection", [self.name])
         except OSError as error:
-            self.verdict.unreachable(probe.port_failure(self._address, error, self._options.transparent))
+            self.verdict.unreachable(probe.port_failure(self._address, error, self._settings.transparent))
             # When only the name cannot be looked up, the address that last answered may still serve.
             self.refuses = not isinstance(error, socket.gaierror)
             if self.refuses:
@@ -131,18 +133,20 @@ class _PortCheck(_Check):
         if self._address.path and self._known_to_listen and probe.is_bound(self._address.path):
             return None
         self._known_to_listen = False
-        host = await probe.probe_port(self._address, self._options.transparent)
+        host = await probe.probe_port(self._address, self._settings.transparent)
         self._known_to_listen = True
         return host
 
 
 class _HttpCheck(_Check):
     def __init__(
-        self, check: HttpCheck, options: HealthOptions, traffic: TrafficPorts, report: Callable[[], None]
+        self, check: HttpCheck, settings: Settings, traffic: TrafficPorts, report: Callable[[], None]
     ) -> None:
-        super().__init__(options, traffic, report, options.interval)
+        super().__init__(settings, traffic, report, settings.app_check_interval)
         self._check = check
-        self._port_names = [check.port_name] if check.port_name else [port.name for port in options.ports]
+        self._port_names = (
+            [check.port_name] if check.port_name else [port.name for port in settings.all_ports]
+        )
         self._socket: socket.socket | None = None
 
     def forget_if_among(self, refusing_ports: list[str]) -> None:
@@ -158,23 +162,24 @@ class _HttpCheck(_Check):
         self.refuses, self._socket = False, None
         request = asyncio.create_task(self._request())
         try:
-            patience = self._options.timeout
+            patience = self._settings.app_check_timeout
             while not (await asyncio.wait([request], timeout=patience))[0]:
                 self._timed_out(
-                    f"DRAIN_APP_CHECK got no answer within {self._options.timeout:g}s", self._port_names
+                    f"DRAIN_APP_CHECK got no answer within {self._settings.app_check_timeout:g}s",
+                    self._port_names,
                 )
                 # A closed connection keeps its place in the app's queue, so new ones would fill the queue.
                 if not (self._socket and backlog.is_queued(self._socket)):
                     return
                 self._report()
-                patience = self._interval + self._options.timeout
+                patience = self._interval + self._settings.app_check_timeout
             request.result()
         finally:
             request.cancel()
 
     async def _request(self) -> None:
         try:
-            self._socket = await dial.connect(self._check.address, self._options.transparent)
+            self._socket = await dial.connect(self._check.address, self._settings.transparent)
         except OSError as error:
             self.refuses = isinstance(error, ConnectionRefusedError | FileNotFoundError)
             self.verdict.unreachable(f"DRAIN_APP_CHECK failed: {dial.reason(error)}")

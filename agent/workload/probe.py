@@ -14,8 +14,8 @@ from agent.base.tls import unverified_context
 from agent.protocols.http1.head import match_status_line
 from agent.protocols.proxy_header import proxy_header
 from agent.workload import dial
+from agent.workload.http_check import HttpCheck
 from agent.workload.listening import misplaced_listener
-from agent.workload.options import HttpCheck
 
 _BODY_BYTES = 64 * 1024
 _BODY_WAIT = 0.1

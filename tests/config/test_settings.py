@@ -11,7 +11,7 @@ from hypothesis import settings as hypothesis_settings
 from agent.base.tls import TlsFiles
 from agent.config.consul_variables import VARIABLES as CONSUL_VARIABLES
 from agent.config.names import PORT_FIELDS
-from agent.config.settings import VARIABLE_NAMES, Address, Port, SettingsError
+from agent.config.settings import VARIABLE_NAMES, Address, Port, SettingsError, parse_settings
 from agent.config.variables import PortVariables, Variables
 from tests.support.agent import COMMAND, clean_environment
 
@@ -56,6 +56,11 @@ def test_two_addresses_are_enough(load):
         ("START_TIMEOUT", "false", None),
         ("MAX_FAILED_STARTS", "3", 3),
         ("MAX_CONNECTIONS", "auto", None),
+        ("WS_REPLY_WAIT", "", "auto"),
+        ("WS_REPLY_WAIT", "5s", 5),
+        ("WS_HANDOVER", "true", True),
+        ("STREAM_END", "", "auto"),
+        ("STREAM_END", "clean", "clean"),
         ("WS_CLOSE_CODE", "4000", 4000),
         ("STOP_SIGNAL", "quit", signal.SIGQUIT),
         ("STOP_SIGNAL", "SigWinch", signal.SIGWINCH),
@@ -310,6 +315,21 @@ def test_a_warning_says_when_remote_clients_would_look_local(load, settings, war
 def test_only_the_given_variables_are_read(load, monkeypatch):
     monkeypatch.setenv("DRAIN_QUIET", "9")
     assert load().quiet == 1
+
+
+def test_parsing_does_not_look_at_this_machine(problems):
+    elsewhere = {
+        "DRAIN_LISTEN": "8080",
+        "DRAIN_APP_ADDRESS": f"{socket.gethostname()}:8080",
+        "DRAIN_TLS_CERT": "/absent/tls.crt",
+        "DRAIN_TLS_KEY": "/absent/tls.key",
+        "DRAIN_CONSUL_SERVICE": "web",
+        "CONSUL_HTTP_SSL": "true",
+        "CONSUL_CACERT": "/absent/ca.crt",
+        "CONSUL_HTTP_TOKEN_FILE": "/absent/token",
+    }
+    assert parse_settings(elsewhere).tls_cert == "/absent/tls.crt"
+    assert len(problems(env=elsewhere)) == 4
 
 
 def test_secrets_are_never_shown(load, problems):

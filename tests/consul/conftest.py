@@ -8,7 +8,7 @@ import pytest
 
 from agent.config.settings import load_settings
 from agent.consul import create_discovery
-from agent.options.consul import consul_options
+from agent.consul.options import consul_options
 from tests.support.agent import clean_environment
 from tests.support.consul import Consul
 from tests.support.faults import FaultyProxy

@@ -1,6 +1,6 @@
 import pytest
 
-from agent.config.consul_variables import read_endpoint
+from agent.config.consul_variables import consul_file_problems, read_endpoint
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,8 @@ def test_an_address_means_what_it_does_to_consuls_cli(address, ssl, meaning):
     ],
 )
 def test_a_bad_value_is_named_with_an_example_and_without_secrets(name, value):
-    _, (problem,) = read_endpoint({"CONSUL_HTTP_SSL": "true", name: value})
+    endpoint, problems = read_endpoint({"CONSUL_HTTP_SSL": "true", name: value})
+    (problem,) = [*problems, *consul_file_problems(endpoint)]
     assert problem.startswith(name.replace("KEY", "CERT"))
     assert "Example" in problem
     assert "s3cret" not in problem

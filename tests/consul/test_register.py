@@ -158,7 +158,7 @@ def test_with_consul_off_its_libraries_are_not_imported():
     script = (
         "import sys; from agent.consul import create_discovery;"
         "from agent.config.settings import load_settings;"
-        "from agent.options.consul import consul_options;"
+        "from agent.consul.options import consul_options;"
         "off = create_discovery(consul_options(load_settings()));"
         "print(off.withdrawal, off.status()['mode'], {'consul', 'requests'} & set(sys.modules))"
     )

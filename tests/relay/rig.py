@@ -2,35 +2,24 @@
 
 import asyncio
 import threading
-from dataclasses import replace
 
 import uvloop
 
 from agent.base.ports import Address, Port
-from agent.relay.options import RelayOptions, Source
 from agent.relay.server import Relay
 from tests.support.net import free_port
+from tests.support.settings import make_settings
 
-OPTIONS = RelayOptions(
-    idle_grace=60,
-    ws_close_code=1001,
-    ws_reply_wait=0,
-    ends_streams_abruptly=False,
-    health_path=None,
-    long_poll_paths=(),
-    sends_proxy_header=False,
-    source=Source.LOOPBACK,
-    hold=60,
-)
+SETTINGS = {"idle_grace": 60, "ws_reply_wait": 0, "hold": 60}
 
 
 class Rig:
-    def __init__(self, app_port, port=None, **options):
+    def __init__(self, app_port, port=None, **settings):
         self.port, self.closings, self.arrivals = free_port(), [], 0
         self._loop = uvloop.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
-        self.relay = relay = self.call(Relay, replace(OPTIONS, **options), 5000)
+        self.relay = relay = self.call(Relay, make_settings(**SETTINGS | settings), 5000)
         relay.observer, relay.on_app_doubt = self, lambda: None
         addresses = Address("127.0.0.1", self.port), Address("127.0.0.1", app_port)
         self.call(relay.add_port, Port("main", *addresses, **port or {}))

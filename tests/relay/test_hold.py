@@ -96,7 +96,7 @@ def test_beyond_the_most_that_may_wait_a_client_is_refused_at_once(holding, raw_
 
 
 def test_the_health_path_does_not_fail_while_connections_are_held(start_rig, raw_app):
-    rig = start_rig(health_path=b"/")
+    rig = start_rig(health_path="/")
     client, app = raw_app.pair(rig.port, OTHER)
     app.send(OK)
     rig.call(rig.relay.set_admission, Admission.HOLD)

@@ -12,7 +12,6 @@ import pytest
 
 from agent.base import steering
 from agent.config.settings import load_settings
-from agent.options.workload import health_options
 from agent.workload.health import HealthMonitor
 from tests.support.net import free_port, until
 from tests.support.programs import unavailable
@@ -58,8 +57,8 @@ async def watch():
         }
         variables = {f"DRAIN_{name}": str(value) for name, value in (usual | settings).items()}
         watch = Watch()
-        options = health_options(load_settings(None, variables))
-        watch.monitor = HealthMonitor(options, watch, lambda problem, gone: watch.problems.append(problem))
+        loaded = load_settings(None, variables)
+        watch.monitor = HealthMonitor(loaded, watch, lambda problem, gone: watch.problems.append(problem))
         tasks.append(asyncio.create_task(watch.monitor.run()))
         return watch
 

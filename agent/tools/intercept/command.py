@@ -49,7 +49,7 @@ def main(argv: list[str]) -> int:
 
 
 def _read_plan(env_file: str | None) -> list[Diversion]:
-    settings = load_settings(env_file)
+    settings = load_settings(env_file, check_machine=False)
     if not settings.transparent:
         raise InterceptError(
             "the rules work only with DRAIN_TRANSPARENT=true. Set it here and on the agent", 2

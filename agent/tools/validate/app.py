@@ -5,11 +5,10 @@ import dataclasses
 
 from agent.base.ports import Port
 from agent.config.settings import Settings
-from agent.options.workload import health_options
 from agent.tools.validate.request import send_request
 from agent.tools.validate.result import Result
 from agent.workload import dial, probe
-from agent.workload.options import HealthOptions, HttpCheck
+from agent.workload.http_check import HttpCheck, app_check
 
 _ONLY_A_CONNECT = Result(
     "warn",
@@ -20,51 +19,50 @@ _ONLY_A_CONNECT = Result(
 
 
 async def check_app(settings: Settings) -> list[Result]:
-    options = health_options(settings)
-    if problem := await port_problem(options):
+    if problem := await port_problem(settings):
         fix = "Start the app, or set DRAIN_APP_ADDRESS to where it listens."
         if settings.ports:
             fix += " Each DRAIN_PORTS__<NAME>__APP_ADDRESS must accept connections too."
         return [Result("FAIL", "App", problem, fix)]
     results = [Result("ok", "App", "accepts connections")]
     # A port that is marked as opaque may be a database's, which would take a request for an attack.
-    http_ports = [port for port in options.ports if port.protocol == "auto"]
+    http_ports = [port for port in settings.all_ports if port.protocol == "auto"]
     for found in await asyncio.gather(*(send_request(port, settings) for port in http_ports)):
         results += found
-    if not options.check:
+    if not (check := app_check(settings)):
         return [*results, _ONLY_A_CONNECT if http_ports else dataclasses.replace(_ONLY_A_CONNECT, fix="")]
-    if problem := await http_problem(options.check, options):
+    if problem := await http_problem(check, settings):
         fix = "DRAIN_APP_CHECK must be a path or a URL that answers 2xx. Use https:// if the app serves TLS."
         return [*results, Result("FAIL", "App check", problem, fix)]
     return [*results, Result("ok", "App check", "passes DRAIN_APP_CHECK")]
 
 
-async def port_problem(options: HealthOptions) -> str | None:
-    for port in options.ports:
-        if problem := await problem_of_port(port, options):
+async def port_problem(settings: Settings) -> str | None:
+    for port in settings.all_ports:
+        if problem := await problem_of_port(port, settings):
             return problem
     return None
 
 
-async def problem_of_port(port: Port, options: HealthOptions) -> str | None:
+async def problem_of_port(port: Port, settings: Settings) -> str | None:
     try:
-        async with asyncio.timeout(options.timeout):
-            await probe.probe_port(port.app_address, options.transparent)
+        async with asyncio.timeout(settings.app_check_timeout):
+            await probe.probe_port(port.app_address, settings.transparent)
     except TimeoutError:
         return f"{port.app_address} is too busy to take a connection"
     except OSError as error:
-        return probe.port_failure(port.app_address, error, options.transparent)
+        return probe.port_failure(port.app_address, error, settings.transparent)
     except dial.Inconclusive as shortage:
         return f"{port.app_address} could not be tried: {shortage}"
     return None
 
 
-async def http_problem(check: HttpCheck, options: HealthOptions) -> str | None:
+async def http_problem(check: HttpCheck, settings: Settings) -> str | None:
     try:
-        async with asyncio.timeout(options.timeout):
-            return await probe.http_problem(await dial.connect(check.address, options.transparent), check)
+        async with asyncio.timeout(settings.app_check_timeout):
+            return await probe.http_problem(await dial.connect(check.address, settings.transparent), check)
     except TimeoutError:
-        return f"DRAIN_APP_CHECK got no answer within {options.timeout:g}s"
+        return f"DRAIN_APP_CHECK got no answer within {settings.app_check_timeout:g}s"
     except OSError as error:
         return f"DRAIN_APP_CHECK failed: {dial.reason(error)}"
     except dial.Inconclusive as shortage:

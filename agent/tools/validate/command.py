@@ -10,7 +10,7 @@ from agent.base.capabilities import CapabilityError, enable_steering
 from agent.base.printable import encodable, printable
 from agent.config.settings import Settings, SettingsError, load_settings
 from agent.consul.diagnosis import Finding, diagnose
-from agent.options.consul import consul_options
+from agent.consul.options import consul_options
 from agent.tools.validate.app import check_app
 from agent.tools.validate.files import check_files
 from agent.tools.validate.result import Result

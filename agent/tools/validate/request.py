@@ -12,11 +12,10 @@ from dataclasses import replace
 
 from agent.base.ports import Port
 from agent.config.settings import MAIN_PORT, Settings
-from agent.options.workload import health_options, path_check
 from agent.protocols.http2 import frames
 from agent.tools.validate.result import Result
 from agent.workload import dial, probe
-from agent.workload.options import HttpCheck
+from agent.workload.http_check import HttpCheck, app_check, path_check
 
 # It is how servers answer a PROXY header that they do not expect, or plain text on a TLS port.
 BAD_REQUEST = "answers a GET with 400"
@@ -29,7 +28,7 @@ _Ask = Callable[[HttpCheck, bool], Awaitable[str]]
 async def send_request(port: Port, settings: Settings) -> list[Result]:
     subject = f"App on port {port.name}"
     as_set = path_check(port, "/", settings)
-    if (check := health_options(settings).check) and check.port_name == port.name:
+    if (check := app_check(settings)) and check.port_name == port.name:
         as_set = replace(as_set, target=check.target)
     answer = await _answer_to(as_set, settings)
     if answer and answer.startswith(TLS_ALERT):

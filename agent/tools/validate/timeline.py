@@ -4,14 +4,14 @@ import math
 from collections.abc import Iterator
 
 from agent.config.settings import Settings
+from agent.lifecycle.from_settings import timing_from
 from agent.lifecycle.timing import Timing, last_close_at
-from agent.options.lifecycle import lifecycle_options
 
 NOMAD_MAX_KILL_TIMEOUT = 30  # the default of a client's max_kill_timeout
 
 
 def timeline(settings: Settings) -> Iterator[str]:
-    timing = lifecycle_options(settings)
+    timing = timing_from(settings)
     yield "A drain, from the signal:"
     for seconds, event in sorted(_events(settings, timing), key=lambda event: event[0]):
         if seconds < timing.timeout:

@@ -5,10 +5,9 @@ import contextlib
 import signal
 
 from agent.config.settings import Settings
-from agent.options.workload import health_options
 from agent.tools.validate.app import check_app, http_problem, port_problem, problem_of_port
 from agent.tools.validate.result import Result
-from agent.workload.options import HealthOptions
+from agent.workload.http_check import app_check
 from agent.workload.process import AppProcess
 
 DEFAULT_START_TIMEOUT = 30.0
@@ -17,9 +16,8 @@ _KILL_WAIT = 2.0
 
 
 async def try_app(command: list[str], settings: Settings) -> list[Result]:
-    options = health_options(settings)
-    for port in options.ports:
-        if not await problem_of_port(port, options):
+    for port in settings.all_ports:
+        if not await problem_of_port(port, settings):
             detail = f"something already listens on {port.app_address}, so the command was not run"
             return [Result("FAIL", "App start", detail, "Stop it, or leave out -- CMD to check it instead.")]
     try:
@@ -29,7 +27,7 @@ async def try_app(command: list[str], settings: Settings) -> list[Result]:
             Result("FAIL", "App start", f"cannot run {command[0]!r}: {error.strerror}", "Check the command.")
         ]
     try:
-        results = [await _start(app, options, settings.start_timeout or DEFAULT_START_TIMEOUT)]
+        results = [await _start(app, settings, settings.start_timeout or DEFAULT_START_TIMEOUT)]
         if app.exit_status is None:
             results += await check_app(settings)
             results.append(await _stop(app, settings))
@@ -40,13 +38,11 @@ async def try_app(command: list[str], settings: Settings) -> list[Result]:
             await _stop(app, settings)
 
 
-async def _start(app: AppProcess, options: HealthOptions, patience: float) -> Result:
+async def _start(app: AppProcess, settings: Settings, patience: float) -> Result:
     loop = asyncio.get_running_loop()
-    began = loop.time()
+    began, check = loop.time(), app_check(settings)
     while True:
-        problem = await port_problem(options) or (
-            options.check and await http_problem(options.check, options)
-        )
+        problem = await port_problem(settings) or (check and await http_problem(check, settings))
         app.reap()
         if app.exit_status is not None:
             fix = "Its own output may say why. The command must stay in the foreground."

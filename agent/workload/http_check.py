@@ -1,23 +1,24 @@
-"""The options of the app's health checks."""
+"""Builds the HTTP request with which the agent checks the app's health."""
 
+from dataclasses import dataclass, field
 from urllib.parse import quote, urlsplit
 
 from agent.base.basic_auth import basic_authorization
 from agent.base.ports import Address, Port
 from agent.config.settings import Settings
-from agent.workload.options import HealthOptions, HttpCheck
 
 
-def health_options(settings: Settings) -> HealthOptions:
-    return HealthOptions(
-        ports=tuple(settings.all_ports),
-        check=_http_check(settings.app_check, settings) if settings.app_check else None,
-        interval=settings.app_check_interval,
-        timeout=settings.app_check_timeout,
-        failures=settings.app_check_failures,
-        transparent=settings.transparent,
-        holds=bool(settings.hold),
-    )
+@dataclass(frozen=True)
+class HttpCheck:
+    """A GET that must be answered with 2xx."""
+
+    address: Address
+    host_header: str
+    target: str = field(default="/", repr=False)  # its query may hold a secret
+    tls: bool = False
+    proxy_header: bool = False
+    authorization: str | None = field(default=None, repr=False)
+    port_name: str | None = None  # of the traffic port that has the same app address
 
 
 def path_check(port: Port, path: str, settings: Settings) -> HttpCheck:
@@ -32,7 +33,10 @@ def path_check(port: Port, path: str, settings: Settings) -> HttpCheck:
     )
 
 
-def _http_check(path_or_url: str, settings: Settings) -> HttpCheck:
+def app_check(settings: Settings) -> HttpCheck | None:
+    """Return the request that DRAIN_APP_CHECK describes, or None if it is not set."""
+    if not (path_or_url := settings.app_check):
+        return None
     if path_or_url.startswith("/"):
         return path_check(settings.all_ports[0], path_or_url, settings)
     url = urlsplit(path_or_url)

@@ -1,9 +1,10 @@
+"""Builds a drain's timers from the settings."""
+
 from agent.config.settings import Settings
-from agent.lifecycle.start_gate import StartGate
 from agent.lifecycle.timing import Timing
 
 
-def lifecycle_options(settings: Settings) -> Timing:
+def timing_from(settings: Settings) -> Timing:
     grace = settings.stream_grace
     return Timing(
         timeout=settings.timeout,
@@ -15,7 +16,3 @@ def lifecycle_options(settings: Settings) -> Timing:
         handover=settings.handover,
         hold=settings.hold,
     )
-
-
-def start_gate(settings: Settings) -> StartGate:
-    return StartGate(settings.min_healthy_time, settings.start_timeout, settings.max_failed_starts)

@@ -1,1 +1,0 @@
-"""Turns the settings into the small record of options that each part takes."""
