@@ -49,6 +49,11 @@ class TlsFiles:
             _load_certificates(context, "client_ca", self.client_ca)
             context.verify_mode = ssl.CERT_REQUIRED
             context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # an intermediate authority is enough
+            # A resumed session skips the check of the client's certificate, and each resumption earns a new
+            # ticket. Without tickets, clients show their current certificate every time. TLS 1.2 can still
+            # resume by session id for two hours, which Python cannot turn off, so the relay checks those.
+            context.options |= ssl.OP_NO_TICKET
+            context.num_tickets = 0
         return context
 
     def dates(self) -> list[Dates]:

@@ -9,9 +9,10 @@ from functools import cache, partial
 from agent.base.tls import ALPN_CHOICES, unverified_context
 from agent.protocols.proxy_header import UNKNOWN_CALLER, proxy_header
 from agent.relay.dialer import Dial, Dialer
+from agent.relay.handshake import Handshake
 from agent.relay.poller import Poller
 from agent.relay.sockets import Socket
-from agent.relay.tls import Handshake, Session, describe_failure
+from agent.relay.tls import Session, describe_failure
 
 
 def session_for_app(server_name: str | None, protocols: tuple[str, ...]) -> Session:
@@ -56,16 +57,14 @@ class AlpnSurvey:
                 is_unix = sock.family == socket.AF_UNIX
                 sock.send(UNKNOWN_CALLER if is_unix else proxy_header(sock.getsockname(), sock.getpeername()))
         session = session_for_app(None, tuple(name for name in ALPN_CHOICES if name not in accepted))
-        on_done = partial(self._answered, accepted)
-        self._attempt = Handshake(
-            self._poller, sock, session, on_done, lambda _, error: self._failed(accepted, error)
-        )
+        on_done, on_failure = partial(self._answered, accepted), partial(self._failed, accepted)
+        self._attempt = Handshake(self._poller, sock, session, on_done, on_failure)
 
-    def _answered(self, accepted: list[str], handshake: Handshake) -> None:
-        picked = handshake.session.ssl.selected_alpn_protocol()
+    def _answered(self, accepted: list[str], sock: Socket, session: Session) -> None:
+        picked = session.ssl.selected_alpn_protocol()
         with contextlib.suppress(OSError):
-            handshake.sock.send(handshake.session.close_notify())
-        handshake.cancel()
+            sock.send(session.close_notify())
+        sock.close()
         self._attempt = None
         if picked:
             accepted = [*accepted, picked]

@@ -11,15 +11,16 @@ from agent.lifecycle.interfaces import Admission
 from agent.protocols.proxy_header import proxy_header
 from agent.protocols.tracker import Context
 from agent.relay.app_tls import AlpnSurvey, session_for_app
-from agent.relay.closing import Event, State
+from agent.relay.closing import HANDSHAKE_PATIENCE, Event, State
 from agent.relay.connection import Connection
 from agent.relay.dialer import Dialer
+from agent.relay.handshake import ClientHandshake, Handshake, HandshakeQueue
 from agent.relay.listener import Listener
 from agent.relay.shared import Shared
 from agent.relay.side import Side
 from agent.relay.sockets import Socket
-from agent.relay.termination import MOST_HANDSHAKES, Termination, requested_name
-from agent.relay.tls import Handshake, TlsSide, describe_failure
+from agent.relay.termination import Termination, requested_name
+from agent.relay.tls import Session, TlsSide, describe_failure
 from agent.relay.waiting_room import MOST_HELD, WaitingRoom
 
 _OWN_SHORTAGES = {errno.EMFILE: "descriptors", errno.ENFILE: "descriptors", errno.EADDRNOTAVAIL: "ports"}
@@ -42,7 +43,7 @@ class TrafficPort:
         self._shared = shared
         self._app_tls = port.app_tls
         self._last_answer_at = -math.inf  # on the connections that have closed
-        self._handshakes: dict[Connection, Handshake] = {}  # of clients, the oldest first
+        self._handshakes: dict[Connection, ClientHandshake] = {}
         self._dialer = Dialer(port.app_address, settings, shared.poller, shared.timers)
         transparent = settings.transparent
         self.listener = Listener(port.listen, transparent, shared.poller, self._accept, self._note_failure)
@@ -52,6 +53,8 @@ class TrafficPort:
             self.termination = Termination(
                 port.name, port.tls, port.tls_alpn or ALPN_CHOICES[-1:], port.app_tls
             )
+            on_limit = partial(shared.note_limit, "handshakes")
+            self._queue = HandshakeQueue(shared.poller, shared.timers, self.termination.new_session, on_limit)
             if port.app_tls and not port.tls_alpn:
                 self._survey = AlpnSurvey(
                     self._dialer, shared.poller, settings.send_proxy_protocol, self.termination.offer
@@ -122,9 +125,14 @@ class TrafficPort:
         if connection.is_held:
             self._stop_holding(connection)
             return
-        if self.termination and self._handshakes[connection].begun:
-            self.termination.note_failure("it took too long")
-        connection.happen(Event.TIMEOUT)
+        if handshake := self._handshakes.get(connection):
+            if (left := HANDSHAKE_PATIENCE - handshake.seconds_waited) > 0:  # The delay was the agent's own.
+                connection.link.wait_until(self._shared.poller.moment.now + left)
+                self._shared.timers.wake_by(connection, connection.link.deadline)
+            else:
+                handshake.fail(TimeoutError("it took too long"))
+        else:
+            connection.happen(Event.TIMEOUT)
 
     def held_one_moved(self, connection: Connection) -> None:
         state, client = connection.link.state, connection.flow.client
@@ -161,26 +169,22 @@ class TrafficPort:
             connection.on_fault()
 
     def _shake_hands(self, connection: Connection, sock: Socket, termination: Termination) -> None:
-        def failed(handshake: Handshake, error: OSError) -> None:
-            if handshake.begun:
+        def failed(error: OSError) -> None:
+            if self._handshakes[connection].begun:
                 termination.note_failure(describe_failure(error))
             connection.attempt = None
             connection.happen(Event.CLIENT_RESET)
 
-        if len(self._handshakes) >= MOST_HANDSHAKES:  # the oldest goes, so that silent ones shut nobody out
-            self._shared.note_limit("handshakes")
-            next(iter(self._handshakes)).happen(Event.TIMEOUT)
-        on_done = partial(self._client_secured, connection)
-        handshake = Handshake(self._shared.poller, sock, termination.new_session(), on_done, failed)
+        handshake = ClientHandshake(self._queue, sock, partial(self._client_secured, connection), failed)
         connection.attempt = self._handshakes[connection] = handshake
         self._shared.timers.wake_by(connection, connection.link.deadline)
 
-    def _client_secured(self, connection: Connection, handshake: Handshake) -> None:
-        del self._handshakes[connection]
+    def _client_secured(self, connection: Connection, sock: Socket, session: Session) -> None:
+        handshake = self._handshakes.pop(connection)
         client = connection.flow.client
         assert isinstance(client, TlsSide)
         connection.attempt, connection.proxy_header = None, handshake.proxy_header
-        client.secure(handshake.sock, handshake.session)
+        client.secure(sock, session)
         self._admit(connection)
 
     def _admit(self, connection: Connection) -> None:
@@ -235,10 +239,10 @@ class TrafficPort:
             self._opened(connection)
 
     def _shake_hands_with_app(self, connection: Connection, sock: Socket) -> None:
-        def secured(handshake: Handshake) -> None:
+        def secured(sock: Socket, session: Session) -> None:
             assert isinstance(connection.flow.app, TlsSide)
             connection.attempt = None
-            connection.flow.app.secure(sock, handshake.session)
+            connection.flow.app.secure(sock, session)
             self._opened(connection)
 
         client, name, protocol = connection.flow.client, None, None
@@ -246,7 +250,7 @@ class TrafficPort:
             name, protocol = requested_name(client.session), client.session.ssl.selected_alpn_protocol()
         session = session_for_app(name, (protocol,) if protocol else ())
         connection.attempt = Handshake(
-            self._shared.poller, sock, session, secured, lambda _, error: self._unreachable(connection, error)
+            self._shared.poller, sock, session, secured, partial(self._unreachable, connection)
         )
 
     def _opened(self, connection: Connection) -> None:

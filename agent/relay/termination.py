@@ -15,7 +15,6 @@ from agent.relay.tls import Session
 log = Logger(__name__)
 
 RELOAD_INTERVAL = 1.0
-MOST_HANDSHAKES = 1024
 
 
 class _Connection(ssl.SSLObject):

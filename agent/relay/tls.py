@@ -1,4 +1,4 @@
-"""TLS on one socket: the handshake, and then a side that encrypts.
+"""TLS on one socket: the session, and a side that encrypts.
 
 OpenSSL works on memory buffers here and never on the socket, so backpressure, half-closes and budgets
 are the same as in cleartext.
@@ -6,19 +6,13 @@ are the same as in cleartext.
 
 import contextlib
 import ssl
-from collections.abc import Callable
-from select import EPOLLIN, EPOLLOUT
+import time
 
-from agent.base.logs import Logger
-from agent.protocols.proxy_header import proxy_header_size
-from agent.relay.poller import Poller
 from agent.relay.side import Side
 from agent.relay.sockets import Socket
 
-log = Logger(__name__)
-
 # OpenSSL's memory buffers never shrink, so they are given one record's worth at a time.
-_RECORD_BYTES = 16 * 1024
+RECORD_BYTES = 16 * 1024
 
 
 def describe_failure(error: OSError) -> str:
@@ -36,21 +30,26 @@ class Session:
         self.ended = False  # the peer has sent close_notify
 
     def shake_hands(self, data: bytes) -> bool:
-        """Whether the handshake is over. Raises an SSLError if it has failed."""
+        """Whether the handshake is over. Raises an OSError if it has failed."""
         self._incoming.write(data)
         try:
             self.ssl.do_handshake()
         except ssl.SSLWantReadError:
             return False
+        # OpenSSL checks no dates when it resumes a session. See `TlsFiles.server_context`.
+        client = self.ssl.getpeercert() if self.ssl.server_side and self.ssl.session_reused else None
+        if client and ssl.cert_time_to_seconds(str(client["notAfter"])) <= time.time():
+            self._outgoing.read()
+            raise PermissionError("the client resumed a session whose certificate has expired")
         return True
 
     def decrypt(self, data: bytes) -> bytes:
         incoming, plain = self._incoming, b""
-        for start in range(0, len(data) or 1, _RECORD_BYTES):
-            incoming.write(data[start : start + _RECORD_BYTES])
+        for start in range(0, len(data) or 1, RECORD_BYTES):
+            incoming.write(data[start : start + RECORD_BYTES])
             try:
                 while incoming.pending and not self.ended:
-                    plain += (piece := self.ssl.read(_RECORD_BYTES))
+                    plain += (piece := self.ssl.read(RECORD_BYTES))
                     self.ended = not piece
             except ssl.SSLWantReadError:
                 pass
@@ -59,9 +58,9 @@ class Session:
         return plain
 
     def encrypt(self, data: bytes) -> bytes:
-        if len(data) > _RECORD_BYTES:
-            starts = range(0, len(data), _RECORD_BYTES)
-            return b"".join([self.encrypt(data[start : start + _RECORD_BYTES]) for start in starts])
+        if len(data) > RECORD_BYTES:
+            starts = range(0, len(data), RECORD_BYTES)
+            return b"".join([self.encrypt(data[start : start + RECORD_BYTES]) for start in starts])
         self.ssl.write(data)
         return self._outgoing.read()
 
@@ -77,86 +76,6 @@ class Session:
     def take_output(self) -> bytes:
         """What OpenSSL has to say by itself: handshake messages and alerts."""
         return self._outgoing.read()
-
-
-class Handshake:
-    """Runs as a chore, since each step may take a millisecond. Owns the socket until `on_done` has it."""
-
-    def __init__(
-        self,
-        poller: Poller,
-        sock: Socket,
-        session: Session,
-        on_done: Callable[["Handshake"], None],
-        on_failure: Callable[["Handshake", OSError], None],
-    ) -> None:
-        self.sock = sock
-        self.session = session
-        self.proxy_header = b""  # one that came before the handshake
-        self.begun = not session.ssl.server_side
-        self._poller = poller
-        self._on_done = on_done
-        self._on_failure = on_failure
-        self._unsent = b""
-        self._shaken = self._over = False
-        self.on_ready(0)
-
-    def on_ready(self, events: int) -> None:
-        self._poller.watch(self.sock.fileno(), self, 0)
-        self._poller.add_chore(self, self._step)
-
-    def on_fault(self) -> None:
-        log.exception("an internal error in a TLS handshake")
-        self._fail(OSError("an internal error"))
-
-    def cancel(self) -> None:
-        self._over = True
-        self._poller.forget(self.sock.fileno())
-        self.sock.close()
-
-    def _step(self) -> None:
-        if self._over:
-            return
-        try:
-            with contextlib.suppress(BlockingIOError):
-                self._exchange()
-        except OSError as error:
-            with contextlib.suppress(OSError):
-                self.sock.send(self.session.take_output())  # an alert, which tells the peer why
-            self._fail(error)
-            return
-        if self._shaken and not self._unsent:
-            self._over = True
-            self._on_done(self)
-        else:
-            self._poller.watch(self.sock.fileno(), self, EPOLLOUT if self._unsent else EPOLLIN)
-
-    def _exchange(self) -> None:
-        if not (self._shaken or self._unsent):
-            self._shaken = self.session.shake_hands(self._receive())
-            self._unsent = self.session.take_output()
-        if self._unsent:
-            self._unsent = self._unsent[self.sock.send(self._unsent) :]
-
-    def _receive(self) -> bytes:
-        try:
-            data = self.sock.recv(_RECORD_BYTES)
-        except BlockingIOError:
-            return b""
-        if not data:
-            raise ConnectionAbortedError("the connection ended during the handshake")
-        if self.begun:
-            return data
-        seen = self.proxy_header = self.proxy_header + data
-        if (size := proxy_header_size(seen)) is None:
-            return b""
-        self.proxy_header, self.begun = seen[:size], len(seen) > size
-        return seen[size:]
-
-    def _fail(self, error: OSError) -> None:
-        if not self._over:
-            self.cancel()
-            self._on_failure(self, error)
 
 
 class TlsSide(Side):

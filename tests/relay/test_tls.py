@@ -1,20 +1,24 @@
 """TLS that the agent ends. The real clients are rows of `make compat`."""
 
+import asyncio
 import contextlib
+import gc
 import math
 import os
 import queue
 import socket
 import ssl
+import time
 import types
+import weakref
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import pytest
 import trustme
 
-from agent.base.tls import TlsFiles
-from agent.relay import closing, port, termination
+from agent.base.tls import TlsFiles, unverified_context
+from agent.relay import closing, handshake, port, termination
 from tests.support.messages import GET, OK, OK_AND_CLOSE, PREFACE, PROXY_HEADERS, SETTINGS, goaway
 from tests.support.net import wait_until
 from tests.support.raw import Peer
@@ -254,17 +258,117 @@ def test_a_certificate_that_comes_early_is_taken_up_once_it_is_valid(secured, tm
     wait_until(lambda: expiry_year() == 2045)
 
 
-def test_silent_handshakes_are_bounded_in_count_and_time_and_shut_nobody_out(
-    secured, connect, raw_app, monkeypatch
-):
-    monkeypatch.setattr(port, "MOST_HANDSHAKES", 2)
+@pytest.fixture
+def sessions(monkeypatch):
+    """The TLS sessions that the relay has made and that are still in memory."""
+    alive, make = weakref.WeakSet(), termination.Termination.new_session
+
+    def new_session(self):
+        alive.add((session := make(self)).ssl)
+        return session
+
+    monkeypatch.setattr(termination.Termination, "new_session", new_session)
+    gc.disable()
+    yield alive
+    gc.enable()
+
+
+def client_hello():
+    outgoing = ssl.MemoryBIO()
+    with pytest.raises(ssl.SSLWantReadError):
+        unverified_context().wrap_bio(ssl.MemoryBIO(), outgoing).do_handshake()
+    return outgoing.read()
+
+
+def test_silent_clients_take_no_session_and_no_slot(secured, connect, raw_app, sessions, monkeypatch):
+    monkeypatch.setattr(handshake, "MOST_HANDSHAKES", 1)
     rig = secured()
-    oldest, _ = raw_app.connect(rig.port), raw_app.connect(rig.port)
+    for header in (b"", b"", *PROXY_HEADERS.values()):
+        raw_app.connect(rig.port).send(header)
     connect(rig.port).send(GET)
     raw_app.accept().expect(GET)
-    assert (oldest.read_to_end(), rig.figures.limit_hits["handshakes"]) == (b"", 1)
-    monkeypatch.setattr(closing, "HANDSHAKE_PATIENCE", 0.1)
-    assert raw_app.connect(rig.port).read_to_end() == b""
+    assert (len(sessions), rig.figures.limit_hits["handshakes"]) == (1, 0)
+    assert sum(rig.figures.connections.values()) == 3 + len(PROXY_HEADERS)
+
+
+@pytest.mark.parametrize("sent", [b"", b"\x16\x03\x01"])
+def test_a_client_has_a_limited_time_for_its_handshake(sent, secured, raw_app, sessions, monkeypatch):
+    for module in (closing, port):
+        monkeypatch.setattr(module, "HANDSHAKE_PATIENCE", 0.3)
+    rig = secured()
+    assert raw_app.connect(rig.port).send(sent).read_to_end() == b""
+    assert (rig.figures.handshake_failures["main"], len(sessions)) == (bool(sent), 0)
+
+
+@pytest.mark.parametrize("part", [3, None], ids=["in its ClientHello", "after it"])
+def test_a_client_that_stalls_loses_its_slot_to_one_that_waits(
+    part, secured, connect, raw_app, sessions, monkeypatch
+):
+    monkeypatch.setattr(handshake, "MOST_HANDSHAKES", 1)
+    monkeypatch.setattr(handshake, "ANSWER_STALL_SECONDS", 0.1)
+    rig = secured()
+    stalled = raw_app.connect(rig.port).send(client_hello()[:part])
+    wait_until(lambda: sessions)
+    connect(rig.port).send(GET)
+    raw_app.accept().expect(GET)
+    stalled.read_to_end()
+    assert (rig.figures.limit_hits["handshakes"], len(sessions)) == (1, 1)
+
+
+def test_a_burst_of_clients_waits_its_turn_and_all_are_served(secured, raw_app, monkeypatch):
+    async def ask():
+        reader, writer = await asyncio.open_connection("127.0.0.1", rig.port)
+        await asyncio.sleep(handshake.HELLO_STALL_SECONDS * 1.2)  # A busy client is slow to begin.
+        await writer.start_tls(context)
+        writer.write(GET)
+        answer = await reader.readexactly(len(OK))
+        writer.transport.abort()
+        return answer
+
+    async def burst():
+        return await asyncio.gather(*(ask() for _ in range(40)))
+
+    monkeypatch.setattr(handshake, "MOST_HANDSHAKES", 4)
+    raw_app.on_arrival = lambda peer: peer.send(OK)
+    rig, context = secured(), unverified_context()
+    assert asyncio.run(burst()) == [OK] * 40
+    assert (rig.figures.limit_hits["handshakes"], rig.figures.handshake_failures["main"]) == (0, 0)
+
+
+def test_time_in_the_queue_does_not_count_against_a_client(secured, raw_app, monkeypatch):
+    for module in (closing, port):
+        monkeypatch.setattr(module, "HANDSHAKE_PATIENCE", 0.5)
+    monkeypatch.setattr(handshake, "MOST_HANDSHAKES", 0)
+    rig, hello = secured(), client_hello()
+    queued = raw_app.connect(rig.port).send(hello)
+    assert raw_app.connect(rig.port).read_to_end() == b""  # This later, silent one has run out of time.
+    monkeypatch.setattr(handshake, "MOST_HANDSHAKES", 1)
+    queued.expect(b"\x16")  # The ServerHello starts so.
+
+
+@pytest.mark.parametrize("version", [ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3])
+def test_a_session_does_not_outlive_the_clients_certificate(version, secured, raw_app, tmp_path):
+    def ask(session):
+        plain = socket.create_connection(("127.0.0.1", rig.port), 30)
+        with plain, context.wrap_socket(plain, session=session) as sock:
+            sock.sendall(GET)
+            if sock.recv(len(OK)) != OK:
+                raise ConnectionError
+            session = sock.session
+            sock.unwrap()  # Only a session that ends properly stays in OpenSSL's cache.
+            return session
+
+    AUTHORITY.cert_pem.write_to_path(tmp_path / "ca")
+    rig = secured(TlsFiles(*write_pair(tmp_path), str(tmp_path / "ca")))
+    raw_app.on_arrival = lambda peer: peer.expect(GET).send(OK).close()
+    context, expiry = unverified_context(), datetime.now(UTC) + timedelta(seconds=3)
+    context.maximum_version = version
+    AUTHORITY.issue_cert("client.test", not_after=expiry).configure_cert(context)
+    session = ask(ask(None))
+    wait_until(lambda: time.time() > expiry.timestamp() + 1)
+    with pytest.raises(OSError):
+        ask(session)
+    assert rig.figures.handshake_failures == {"main": 1}
 
 
 def test_cleartext_on_a_tls_port_is_counted_and_closed(secured, raw_app):
