@@ -44,7 +44,7 @@ bench scorecard scale: $(VENV)/.bench
 	$(BIN)/python -m benchmarks.$@ $(ARGS)
 
 soak compat: $(VENV)/.dev
-	$(BIN)/python -m benchmarks.$@ $(ARGS)
+	$(BIN)/python -m tests.$@ $(ARGS)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.13")'

@@ -5,15 +5,14 @@ import asyncio
 import bisect
 import contextlib
 import functools
-import socket
-import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from benchmarks import cli, machine, proxies
 from benchmarks.peer_configs import Budget, Route
 from benchmarks.proxies import Proxy
+from tests.rig import Rig, redeploy
 from tests.support import app
 from tests.support.load import ABNORMAL, Load
 from tests.support.net import free_port, until
@@ -48,59 +47,25 @@ SCENARIOS = {
 }
 
 
-class Router(Process):
-    """HAProxy in TCP mode. Like a mesh, it moves new connections and leaves open ones where they are."""
-
-    def __init__(self, folder: Path, targets: Sequence[int]) -> None:
-        self.ports = [free_port() for _ in targets]
-        self._admin_port = free_port()
-        config = folder / f"router-{self._admin_port}.cfg"
-        lines = ["global", "nbthread 1", "maxconn 2048"]
-        lines += [f"stats socket 127.0.0.1:{self._admin_port} level admin"]
-        lines += [
-            "defaults",
-            "mode tcp",
-            "retries 0",
-            "timeout connect 5s",
-            "timeout client 5m",
-            "timeout server 5m",
-        ]
-        for port, target in zip(self.ports, targets, strict=True):
-            lines += [f"listen port{port}", f"bind 127.0.0.1:{port}", f"server app 127.0.0.1:{target}"]
-        config.write_text("\n".join(lines) + "\n")
-        super().__init__([machine.program("haproxy"), "-db", "-f", config], config.with_suffix(".log"))
-
-    async def move_after(self, seconds: float, targets: Sequence[int]) -> None:
-        await asyncio.sleep(seconds)
-        for port, target in zip(self.ports, targets, strict=True):
-            with socket.create_connection(("127.0.0.1", self._admin_port), timeout=5) as admin:
-                admin.sendall(f"set server port{port}/app addr 127.0.0.1 port {target}\n".encode())
-                admin.recv(4096)
-
-
-@contextlib.asynccontextmanager
-async def instance(folder: Path, name: str) -> AsyncIterator[tuple[Process, list[int]]]:
-    """The sample app, with its HTTP port and its gRPC port."""
+async def start_app(rig: Rig, name: str) -> tuple[Process, list[int]]:
+    """Start the sample app, and return it with its HTTP port and its gRPC port."""
     ports = [free_port(), free_port()]
-    with Process(app.command(ports[0], grpc_port=ports[1], name=name), folder / f"{name}.log") as process:
-        await proxies.listening(process, *ports)
-        yield process, ports
+    return await rig.start_program(name, app.command(ports[0], grpc_port=ports[1], name=name), *ports), ports
 
 
-async def redeploy(
+async def replace_app(
     folder: Path, name: str, scenario: Scenario, budget: Budget, new_ports: Sequence[int]
 ) -> tuple[Load, float]:
     """What the clients saw, and the seconds from the signal until the old app could stop."""
     async with contextlib.AsyncExitStack() as stack:
-        old_app, old_ports = await stack.enter_async_context(instance(folder, "old"))
+        rig = stack.enter_context(Rig(folder))
+        old_app, old_ports = await start_app(rig, "old")
         proxy = None
         if name != SHUTDOWN_DELAY:
             routes = [Route(old_ports[0]), Route(old_ports[1], http2=True)]
             proxy = await stack.enter_async_context(PROXIES[name](folder, routes, budget))
             old_ports = [route.port for route in routes]
-        router = Router(folder, old_ports)
-        stack.enter_context(router)
-        await proxies.listening(router, *router.ports)
+        router = await rig.start_balancer(old_ports, new_ports)
         async with Load(
             router.ports[0],
             grpc_port=router.ports[1],
@@ -113,12 +78,12 @@ async def redeploy(
             await until(lambda: load.is_on("old"), "every client to reach the old app")
             if load.losses:
                 raise machine.BenchmarkError(f"{name} lost traffic before the redeploy: {load.losses}")
-            signalled = time.monotonic()
-            moving = asyncio.create_task(router.move_after(scenario.router_lag, new_ports))
-            await (proxy.drain() if proxy else asyncio.sleep(budget.deadline))
-            released = time.monotonic() - signalled
-            old_app.signal()
-            await moving
+
+            async def stop() -> None:
+                await (proxy.drain() if proxy else asyncio.sleep(budget.deadline))
+                old_app.signal()
+
+            released = await redeploy(stop(), router, scenario.router_lag)
             await until(lambda: load.is_on("new"), "every client to reach the new app")
     return load, released
 
@@ -149,12 +114,13 @@ async def measure(options: argparse.Namespace, folder: Path) -> int:
     titles = {name: PROXIES[name].title_and_version() for name in options.proxies if name in PROXIES}
     machine.raise_file_limit(8192)
     print(f"{machine.describe()}. A delay of {budget.delay} s, and {budget.deadline} s in all.")
-    async with instance(folder, "new") as (_, new_ports):
+    with Rig(folder) as rig:
+        _, new_ports = await start_app(rig, "new")
         for scenario in (SCENARIOS[name] for name in options.scenarios):
             rows = []
             for name in options.proxies:
                 cli.progress(f"{scenario.title}: {name}")
-                cells = columns(scenario, *await redeploy(folder, name, scenario, budget, new_ports))
+                cells = columns(scenario, *await replace_app(folder, name, scenario, budget, new_ports))
                 rows.append([titles.get(name, "A shutdown delay alone"), *cells.values()])
             print(f"\n{scenario.title}: new connections move {scenario.router_lag:g} s after the signal.\n")
             print(cli.table(["In front of the app", *cells], rows), flush=True)

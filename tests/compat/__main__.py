@@ -12,13 +12,13 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks import cli, machine
-from benchmarks.compat import tools, verdict
-from benchmarks.compat.fronts import Certificates
-from benchmarks.compat.model import Row, Tls, Way
-from benchmarks.compat.redeploy import Lab, Redeploy, Result, advised_settings
-from benchmarks.compat.rows import ROWS
-from benchmarks.compat.verdict import Round
 from benchmarks.machine import BenchmarkError
+from tests.compat import tools, verdict
+from tests.compat.model import Row, Tls, Way
+from tests.compat.redeploy import Lab, Redeploy, Result, advised_settings
+from tests.compat.rows import ROWS
+from tests.compat.verdict import Round
+from tests.rig.fronts import Certificates
 from tests.support.agent import COMMAND
 
 
@@ -134,7 +134,7 @@ def executable(text: str) -> Path:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.compat", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m tests.compat", description=__doc__)
     add = parser.add_argument
     add("rows", nargs="*", metavar="ROW", help=f"names, or patterns such as 'tls-*': {', '.join(ROWS)}")
     add("--no-envoy", action="store_true", help="leave out the rows that need Envoy")

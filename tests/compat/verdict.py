@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from benchmarks.compat.model import Row, Way
-from benchmarks.compat.redeploy import Result
+from tests.compat.model import Row, Way
+from tests.compat.redeploy import Result
 
 # A run of each way of a row. A run that could not be made has the reason in place of a result.
 Round = Mapping[Way, Result | str]

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import socket
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -40,31 +41,42 @@ class Certificates:
 
 
 class Balancer(Process):
-    """HAProxy in TCP mode. Given a `pair`, it ends TLS and offers the protocol `alpn`."""
+    """HAProxy in TCP mode. Like a mesh, it moves new connections and leaves open ones where they are.
 
-    def __init__(self, folder: Path, old_port: int, new_port: int, pair: Path | None, alpn: str) -> None:
-        self.port, self._admin_port, self._new_port = free_port(), free_port(), new_port
-        config = folder / "haproxy.cfg"
-        config.write_text(f"""
+    It has one port for each port of the app. Given a `pair`, it terminates TLS and offers `alpn`.
+    """
+
+    def __init__(
+        self, folder: Path, old_ports: Sequence[int], new_ports: Sequence[int], pair: Path | None, alpn: str
+    ) -> None:
+        self.ports = [free_port() for _ in old_ports]
+        self._admin_port, self._new_ports = free_port(), new_ports
+        text = f"""
             global
                 nbthread 1
-                maxconn 100
+                maxconn 2048
                 stats socket 127.0.0.1:{self._admin_port} level admin
-            listen front
+            defaults
                 mode tcp
                 retries 0
                 timeout connect 30s
                 timeout client 5m
-                timeout server 5m
-                bind 127.0.0.1:{self.port} {f"ssl crt {pair} alpn {alpn}" if pair else ""}
-                server app 127.0.0.1:{old_port}\n""")
+                timeout server 5m\n"""
+        for port, target in zip(self.ports, old_ports, strict=True):
+            text += f"""
+            listen port{port}
+                bind 127.0.0.1:{port} {f"ssl crt {pair} alpn {alpn}" if pair else ""}
+                server app 127.0.0.1:{target}\n"""
+        config = folder / "haproxy.cfg"
+        config.write_text(text)
         super().__init__([program("haproxy"), "-db", "-f", config], folder / "haproxy.log")
 
     async def move(self) -> None:
-        reader, writer = await asyncio.open_connection("127.0.0.1", self._admin_port)
-        with contextlib.closing(writer):
-            writer.write(f"set server front/app addr 127.0.0.1 port {self._new_port}\n".encode())
-            await reader.read()
+        for port, target in zip(self.ports, self._new_ports, strict=True):
+            reader, writer = await asyncio.open_connection("127.0.0.1", self._admin_port)
+            with contextlib.closing(writer):
+                writer.write(f"set server port{port}/app addr 127.0.0.1 port {target}\n".encode())
+                await reader.read()
 
 
 class Link:
@@ -75,28 +87,23 @@ class Link:
 
     def __init__(self, old_port: int, new_port: int, rate: int) -> None:
         self.port, self._target_port, self._new_port, self._rate = free_port(), old_port, new_port, rate
-        self._tasks: list[asyncio.Task[None]] = []
-
-    async def __aenter__(self) -> Self:
         self._loop = asyncio.get_running_loop()
-        self._listener = socket.create_server(("127.0.0.1", self.port))
-        self._listener.setblocking(False)
-        self._tasks.append(asyncio.create_task(self._accept()))
-        return self
+        listener = socket.create_server(("127.0.0.1", self.port))
+        self._tasks = [asyncio.create_task(self._accept(listener))]
 
-    async def __aexit__(self, *_: object) -> None:
+    def close(self) -> None:
         for task in self._tasks:
             task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
-        self._listener.close()
 
     async def move(self) -> None:
         self._target_port = self._new_port
 
-    async def _accept(self) -> None:
-        while True:
-            client, _ = await self._loop.sock_accept(self._listener)
-            self._tasks.append(asyncio.create_task(self._carry(client)))
+    async def _accept(self, listener: socket.socket) -> None:
+        with listener:
+            listener.setblocking(False)
+            while True:
+                client, _ = await self._loop.sock_accept(listener)
+                self._tasks.append(asyncio.create_task(self._carry(client)))
 
     async def _carry(self, client: socket.socket) -> None:
         with client, socket.socket() as target:

@@ -1,18 +1,17 @@
 """One redeploy: a client works on the old instance, which is then stopped while a new one takes over."""
 
 import asyncio
-import contextlib
 import os
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.compat import tally, tools
-from benchmarks.compat.fronts import FAST, SLOW, Balancer, Certificates, Link
-from benchmarks.compat.mesh import Mesh
-from benchmarks.compat.model import Front, Row, Tls, Way
 from benchmarks.machine import BenchmarkError, program
+from tests.compat import tally, tools
+from tests.compat.model import Front, Row, Tls, Way
+from tests.rig import Rig, check_running, redeploy, wait_for, within
+from tests.rig.fronts import FAST, SLOW, Balancer, Certificates, Link
+from tests.rig.mesh import Mesh
 from tests.support.agent import Agent
 from tests.support.net import accepts, free_port
 from tests.support.process import Process
@@ -21,7 +20,6 @@ from tests.support.process import Process
 ROUTER_LAG, DELAY, KILL_TIMEOUT = 1, 20, 30
 # Seconds for the workers to reach the new instance once the old one is gone. The slowest library takes 5.
 SETTLE = 12
-START_TIMEOUT = 90
 
 
 @dataclass(frozen=True)
@@ -58,17 +56,16 @@ class Redeploy:
     def __init__(self, lab: Lab, row: Row, way: Way, folder: Path) -> None:
         self._lab, self._row, self._way, self._folder = lab, row, way, folder
         self._agent_ends_tls = row.agent_ends_tls and way is Way.ADVISED
-        self._stack = contextlib.AsyncExitStack()
+        self._rig = Rig(folder)
 
     async def run(self) -> Result:
         workers = self._row.load.workers
-        self._folder.mkdir(parents=True)
-        async with self._stack:
+        with self._rig:
             async with self._lab.starting:
                 (old, old_port), (new, new_port) = await self._start_old(), await self._start_new()
                 front, port = await self._start_front(old_port, new_port)
                 client = self._start_client(port)
-                await _started(
+                await wait_for(
                     client,
                     lambda: (
                         len(tally.workers_on("old", client.output)) == workers
@@ -78,23 +75,22 @@ class Redeploy:
             await asyncio.sleep(self._row.load.lead)
             if early := tally.failures(client.output):
                 raise BenchmarkError(f"work failed before the redeploy: {next(iter(early.values()))}")
-            seconds, _ = await asyncio.gather(self._stop(old), _move_late(front))
-            await _within(SETTLE, lambda: len(tally.workers_on("new", client.output)) == workers)
+            seconds = await redeploy(self._stop(old), front, ROUTER_LAG)
+            await within(SETTLE, lambda: len(tally.workers_on("new", client.output)) == workers)
             for process in (client, new):
-                _check_running(process)
+                check_running(process)
             losses = tally.count(workers, client.output, f"{old.output}\n{new.output}")
         return Result(losses, seconds, _outcome(old) if isinstance(old, Agent) else None)
 
-    async def _stop(self, old: Process) -> float:
+    async def _stop(self, old: Process) -> None:
         began = time.monotonic()
         if isinstance(old, Agent):
             old.signal()
         else:
             await asyncio.sleep(DELAY)
             os.killpg(old.pid, self._row.stop_signal)  # The agent signals the whole group too.
-        await _within(began + KILL_TIMEOUT - time.monotonic(), lambda: not old.running)
+        await within(began + KILL_TIMEOUT - time.monotonic(), lambda: not old.running)
         old.kill()
-        return time.monotonic() - began
 
     async def _start_old(self) -> tuple[Process, int]:
         if self._way is Way.DELAY:
@@ -110,9 +106,7 @@ class Redeploy:
     async def _start_app(self, name: str) -> tuple[Process, int]:
         port = free_port()
         command = tools.command(f"servers/{self._row.server.file}")
-        app = self._own(Process(command, self._folder / f"{name}.log", env=self._app_variables(name, port)))
-        await _started(app, lambda: accepts(port))
-        return app, port
+        return await self._rig.start_program(name, command, port, env=self._app_variables(name, port)), port
 
     async def _start_agent(self, name: str) -> tuple[Process, int]:
         app_port, files = free_port(), self._lab.certificates
@@ -131,28 +125,26 @@ class Redeploy:
             MIN_HEALTHY_TIME=0,
             **settings,
         )
-        self._own(agent)
-        await _started(agent, lambda: accepts(app_port) and agent.ready)
+        self._rig.enter_context(agent)
+        await wait_for(agent, lambda: accepts(app_port) and agent.ready)
         return agent, agent.port
 
     async def _start_front(self, old_port: int, new_port: int) -> tuple[Balancer | Link | Mesh, int]:
         row, files = self._row, self._lab.certificates
         if row.needs_envoy:
-            mesh = Mesh(self._folder, files, http=row.front is Front.ENVOY_HTTP, http2=row.client.http2)
-            sidecars = self._own(mesh.start_sidecars(old_port, new_port))
-            await _started(sidecars, lambda: accepts(mesh.sidecar_ports["new"]))
-            await _started(self._own(mesh.start_caller()), lambda: accepts(mesh.port))
+            http = row.front is Front.ENVOY_HTTP
+            mesh = await self._rig.start_mesh(old_port, new_port, files, http=http, http2=row.client.http2)
             return mesh, mesh.port
         if rate := {Front.PACKETS: FAST, Front.SLOW_LINK: SLOW}.get(row.front):
-            link = await self._stack.enter_async_context(Link(old_port, new_port, rate))
+            link = self._rig.start_link(old_port, new_port, rate)
             return link, link.port
         pair = files.pair if row.tls is Tls.BALANCER and not self._agent_ends_tls else None
-        balancer = Balancer(self._folder, old_port, new_port, pair, "h2" if row.client.http2 else "http/1.1")
-        await _started(self._own(balancer), lambda: accepts(balancer.port))
+        alpn = "h2" if row.client.http2 else "http/1.1"
+        balancer = await self._rig.start_balancer([old_port], [new_port], pair, alpn)
+        (port,) = balancer.ports
         if row.front is Front.SLOW_BALANCER:
-            link = await self._stack.enter_async_context(Link(balancer.port, balancer.port, SLOW))
-            return balancer, link.port
-        return balancer, balancer.port
+            port = self._rig.start_link(port, port, SLOW).port
+        return balancer, port
 
     def _start_client(self, port: int) -> Process:
         client, load, ca = self._row.client, self._row.load, self._lab.certificates.ca
@@ -169,7 +161,7 @@ class Redeploy:
             variables["URL"] = f"https://localhost:{port}"
             variables |= dict.fromkeys(["NODE_EXTRA_CA_CERTS", "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH"], ca)
         command = tools.command(f"clients/{client.file}")
-        return self._own(
+        return self._rig.enter_context(
             Process(command, self._folder / "client.log", env=self._with(client.needs, variables))
         )
 
@@ -192,41 +184,6 @@ class Redeploy:
         path = [str(Path(program(needed)).parent)] if needed else []
         basics = {"HOME": self._folder, "PATH": os.pathsep.join([*path, os.defpath])}
         return {name: str(value) for name, value in (basics | variables).items()}
-
-    def _own(self, process: Process) -> Process:
-        return self._stack.enter_context(process)
-
-
-async def _move_late(front: Balancer | Link | Mesh) -> None:
-    await asyncio.sleep(ROUTER_LAG)
-    await front.move()
-
-
-async def _within(seconds: float, condition: Callable[[], object]) -> bool:
-    """Whether the condition came true in time. It looks seldom, since dozens of redeploys share this loop."""
-    deadline = time.monotonic() + seconds
-    while not condition():
-        if time.monotonic() > deadline:
-            return False
-        await asyncio.sleep(0.1)
-    return True
-
-
-async def _started(process: Process, condition: Callable[[], object]) -> None:
-    if not await _within(START_TIMEOUT, lambda: not process.running or condition()):
-        raise BenchmarkError(
-            f"{_name(process)} was not ready in {START_TIMEOUT} s:\n{process.output[-2000:]}"
-        )
-    _check_running(process)
-
-
-def _check_running(process: Process) -> None:
-    if not process.running:
-        raise BenchmarkError(f"{_name(process)} exited:\n{process.output[-2000:]}")
-
-
-def _name(process: Process) -> str:
-    return "the agent" if isinstance(process, Agent) else process.log_path.stem
 
 
 def _outcome(agent: Agent) -> str:

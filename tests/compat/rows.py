@@ -3,7 +3,7 @@
 import signal
 from dataclasses import replace
 
-from benchmarks.compat.model import Client, Front, Load, Row, Server, Tls
+from tests.compat.model import Client, Front, Load, Row, Server, Tls
 
 GO_1 = Client("Go, HTTP/1.1", "go_http.go")
 GO_2 = Client("Go, HTTP/2", "go_http.go", "http2", http2=True)

@@ -4,8 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-from benchmarks.compat.fronts import Certificates
 from benchmarks.machine import program
+from tests.rig.fronts import Certificates
 from tests.support.net import free_port
 from tests.support.process import Process
 

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks.compat import tally, verdict
-from benchmarks.compat.model import Way
-from benchmarks.compat.redeploy import Result
-from benchmarks.compat.rows import ROWS
+from tests.compat import tally, verdict
+from tests.compat.model import Way
+from tests.compat.redeploy import Result
+from tests.compat.rows import ROWS
 
 ROW = ROWS["go-http1"]
 

@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import cli, machine
+from tests.rig import Rig
 from tests.support import app, faults, launcher
 from tests.support.agent import Agent
 from tests.support.consul import Consul
@@ -33,15 +34,15 @@ DESCRIPTOR_ALLOWANCE, MEMORY_ALLOWANCE_KIB = 3, 1024  # pooled connections, and 
 class Instance:
     """An app behind an agent, which reaches Consul through a faulty proxy of its own."""
 
-    def __init__(self, mode: str, consul: Consul, folder: Path, stack: contextlib.ExitStack) -> None:
+    def __init__(self, mode: str, consul: Consul, rig: Rig) -> None:
         self.mode, self.consul = mode, consul
-        self.record = folder / f"{mode}.ids"
+        self.record = rig.folder / f"{mode}.ids"
         self.descriptors: list[int] = []
         self.resident_kib: list[int] = []
         self.ports = {"web": free_port(), "grpc": free_port()}
         app_port, app_grpc_port = free_port(), free_port()
         self._command = app.command(app_port, grpc_port=app_grpc_port, name=mode, record=self.record)
-        self.proxy = stack.enter_context(faults.FaultyProxy(consul.port))
+        self.proxy = rig.enter_context(faults.FaultyProxy(consul.port))
         settings = TIMERS | {
             "PORTS__GRPC__LISTEN": f"127.0.0.1:{self.ports['grpc']}",
             "PORTS__GRPC__APP_ADDRESS": str(app_grpc_port),
@@ -53,9 +54,11 @@ class Instance:
         else:
             self.register_as_nomad()
         env = self.proxy.env | {"NOMAD_ALLOC_ID": "soak"}
-        self.agent = stack.enter_context(Agent(folder, app_port, port=self.ports["web"], env=env, **settings))
+        self.agent = rig.enter_context(
+            Agent(rig.folder, app_port, port=self.ports["web"], env=env, **settings)
+        )
         self._launcher = launcher.launch(self.agent.wait_phase("starting"), self._command)
-        stack.callback(lambda: self._launcher.kill())
+        rig.callback(lambda: self._launcher.kill())
         self.agent.wait_phase("serving")  # the adopted services have no check, so they are offered too soon
 
     def restart_app(self) -> None:
@@ -280,10 +283,9 @@ def summary(soak: Soak, seconds: float) -> str:
 
 def run(folder: Path, cycles: int, seed: int) -> int:
     limit = 60 + cycles * SECONDS_A_CYCLE_AT_MOST
-    with contextlib.ExitStack() as stack:
-        consul = stack.enter_context(Consul(folder))
-        router = stack.enter_context(Traefik(folder, ["web", "grpc"], consul_port=consul.port))
-        instances = [Instance(mode, consul, folder, stack) for mode in ("register", "adopt")]
+    with Rig(folder) as rig:
+        consul, router = rig.start_consul_and_traefik(["web", "grpc"])
+        instances = [Instance(mode, consul, rig) for mode in ("register", "adopt")]
         wait_for_both(instances, router)
         load = Load(router.ports["web"], grpc_port=router.ports["grpc"], pause=0.05, limit=limit, **CLIENTS)
         soak, began = Soak(instances, router, load, seed), time.monotonic()
@@ -310,7 +312,7 @@ def run(folder: Path, cycles: int, seed: int) -> int:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.soak", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m tests.soak", description=__doc__)
     parser.add_argument("--cycles", type=cli.count, default=200, help="default: %(default)s")
     parser.add_argument("--seed", type=int, default=1, help="chooses the faults; default: %(default)s")
     options = parser.parse_args()
