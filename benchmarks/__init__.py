@@ -1,1 +1,1 @@
-"""What the agent costs, beside its peers. See docs/performance.md."""
+"""What the agent costs, beside its peers. See results.md."""

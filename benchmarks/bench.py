@@ -1,4 +1,7 @@
-"""Measure the CPU, latency and memory of the agent and its peers, in interleaved bursts on loopback."""
+"""Measure the CPU, latency and memory of the agent and its peers, in interleaved bursts on loopback.
+
+Exit 1 if the agent misses a limit, against a peer or an earlier commit, by more than the run's noise.
+"""
 
 import argparse
 import asyncio
@@ -15,12 +18,12 @@ from pathlib import Path
 import trustme
 
 from agent.base.tls import unverified_context
-from benchmarks import backends, cli, loads, machine, proxies, results
+from benchmarks import backends, checkouts, cli, loads, machine, proxies, results
 from benchmarks.machine import BenchmarkError
 from benchmarks.peer_configs import Route
 from benchmarks.proxies import Proxy
 from tests.support.agent import COMMAND, Agent
-from tests.support.net import free_port
+from tests.support.net import accepts, free_port
 from tests.support.process import Process
 
 Backend = Callable[[Path, int], Process]
@@ -45,19 +48,20 @@ CPU_WORKLOADS: dict[str, tuple[Backend, Load]] = {
     "tls": (backends.http1, loads.tls),
     "tls-connect": (backends.http1, loads.new_tls_connections),
 }
-TLS_PROXIES = (results.AGENT, "haproxy")
+TLS_PROXIES = QUICK_PROXIES = (results.AGENT, results.BASELINE, "haproxy")
+QUICK_WORKLOADS = ("http1", "http2", "grpc-unary", "large", "connect", "memory", "start")
 HTTP2_BACKENDS = (backends.http2, backends.grpc_canned, backends.grpc_echo)
-WORKLOADS = [*CPU_WORKLOADS, "latency", "memory", "tls-memory", "command"]
+WORKLOADS = [*CPU_WORKLOADS, "latency", "memory", "tls-memory", "start", "command"]
 WARM_UP_SECONDS = 0.25
-MEMORY_ROUNDS = 3
+MEMORY_ROUNDS = ROUNDS_A_PROCESS = 3
 WARM_CONNECTIONS, IDLE_CONNECTIONS = 200, 2000
 COMMAND_RUNS_A_ROUND = 3
 
 
 class Bench:
-    def __init__(self, folder: Path, names: list[str], rounds: int, seconds: float) -> None:
+    def __init__(self, folder: Path, kinds: dict[str, type[Proxy]], rounds: int, seconds: float) -> None:
         self.folder = folder
-        self.names = names
+        self.kinds = kinds
         self.rounds = rounds
         self.seconds = seconds
         self.samples: results.Samples = defaultdict(lambda: defaultdict(list))
@@ -68,25 +72,21 @@ class Bench:
         elif workload.endswith("memory"):
             await self._memory(tls=workload.startswith("tls"))
         else:
-            await {"latency": self._latency, "command": self._command}[workload]()
+            await {"latency": self._latency, "start": self._start, "command": self._command}[workload]()
 
     async def _cpu(self, workload: str, backend: Backend, load: Load) -> None:
-        async with (
-            self._app(backend) as app_port,
-            self._proxies(app_port, backend in HTTP2_BACKENDS, workload.startswith("tls")) as running,
-        ):
-            for name, proxy in running.items():
-                machine.pin(proxy.worker_pid, machine.PROXY_CORE)
-                with _blaming(name):
-                    await load(proxy.port, WARM_UP_SECONDS)
-            for number in range(self.rounds):
-                for name in _in_turn(running, number):
-                    proxy = running[name]
-                    before = machine.cpu_seconds(proxy.worker_pid)
-                    with _blaming(name):
-                        answered = await load(proxy.port, self.seconds)
-                    spent = machine.cpu_seconds(proxy.worker_pid) - before
-                    self.samples[workload][name].append(spent / answered * 1e6)
+        """A process can be lucky in its memory layout for as long as it lives, so each serves few rounds."""
+        http2, tls = backend in HTTP2_BACKENDS, workload.startswith("tls")
+        async with self._app(backend) as app_port:
+            for first in range(0, self.rounds, ROUNDS_A_PROCESS):
+                async with self._proxies(app_port, http2, tls) as running:
+                    for name, proxy in running.items():
+                        machine.pin(proxy.worker_pid, machine.PROXY_CORE)
+                        await _cpu_a_request(name, proxy, load, WARM_UP_SECONDS)
+                    for number in range(first, min(first + ROUNDS_A_PROCESS, self.rounds)):
+                        for name in _in_turn(running, number):
+                            cost = await _cpu_a_request(name, running[name], load, self.seconds)
+                            self.samples[workload][name].append(cost)
 
     async def _latency(self) -> None:
         """Everything shares one core. Waking an idle one takes longer than any of these proxies."""
@@ -113,6 +113,20 @@ class Bench:
                             )
                         figure = "tls-memory" if tls else "connection-memory"
                         self.samples[figure][name].append(await _kib_a_connection(proxy, tls))
+
+    async def _start(self) -> None:
+        """Time each proxy from its launch until its port takes a connection, with the app already up."""
+        async with self._app(backends.http1) as app_port:
+            for number in range(self.rounds):
+                for name in _in_turn(self.kinds, number):
+                    proxy, started = self.kinds[name](self.folder, [Route(app_port)]), time.perf_counter()
+                    with proxy.spawn() as process:
+                        machine.pin(process.pid, machine.PROXY_CORE)
+                        while not accepts(proxy.port):
+                            if not process.running or time.perf_counter() > started + 60:
+                                raise BenchmarkError(f"{name} never listened:\n{process.output}")
+                            await asyncio.sleep(0.002)
+                        self.samples["start"][name].append((time.perf_counter() - started) * 1000)
 
     async def _command(self) -> None:
         """The agent is drained already, so the command's whole run is its start-up."""
@@ -148,19 +162,24 @@ class Bench:
             trustme.CA().issue_cert("bench").private_key_and_cert_chain_pem.write_to_path(pem)
         async with contextlib.AsyncExitStack() as stack:
             yield {
-                name: await stack.enter_async_context(
-                    PROXIES[name](self.folder, [Route(app_port, http2, tls=pem)])
-                )
-                for name in self.names
+                name: await stack.enter_async_context(kind(self.folder, [Route(app_port, http2, tls=pem)]))
+                for name, kind in self.kinds.items()
                 if name in TLS_PROXIES or not tls
             }
 
 
 def _in_turn(running: Iterable[str], round_number: int) -> list[str]:
-    """Each round starts with another proxy, so that none always follows the same one."""
+    """Rotate the order, and reverse it in odd rounds, so that no proxy always follows the same one."""
     names = list(running)
     first = round_number % (len(names) or 1)
-    return names[first:] + names[:first]
+    return (names[first:] + names[:first])[:: -1 if round_number % 2 else 1]
+
+
+async def _cpu_a_request(name: str, proxy: Proxy, load: Load, seconds: float) -> float:
+    before = machine.cpu_seconds(proxy.worker_pid)
+    with _blaming(name):
+        answered = await load(proxy.port, seconds)
+    return (machine.cpu_seconds(proxy.worker_pid) - before) / answered * 1e6
 
 
 @contextlib.contextmanager
@@ -190,26 +209,42 @@ async def _kib_a_connection(proxy: Proxy, tls: bool) -> float:
 
 
 async def measure(options: argparse.Namespace, folder: Path) -> int:
-    versions = ", ".join(PROXIES[name].title_and_version() for name in options.proxies)
+    known, commit = dict(PROXIES), None
+    if results.BASELINE in options.proxies:
+        commit = checkouts.short_hash(options.baseline)
+        known[results.BASELINE] = proxies.earlier_agent(commit, folder)
+    checkouts.compile_source(machine.ROOT)
+    kinds = {name: known[name] for name in options.proxies}
+    versions = ", ".join(kind.title_and_version() for kind in kinds.values())
     machine.raise_file_limit(4 * IDLE_CONNECTIONS)
     machine.pin(os.getpid(), machine.LOAD_CORE)  # the apps and the load tools inherit it
-    bench = Bench(folder, options.proxies, options.rounds, options.seconds)
+    bench = Bench(folder, kinds, options.rounds, options.seconds)
     for workload in options.workloads:
         cli.progress(f"measuring {workload}")
         await bench.measure(workload)
-    print(f"{machine.describe()}. {versions}. {options.rounds} rounds of {options.seconds:g} s.\n")
-    titles = {name: PROXIES[name].title for name in options.proxies}
-    print(results.render(bench.samples, titles))
-    cli.progress(f"\n{results.against_targets(bench.samples, titles)}")
-    return 0
+    titles = {name: kind.title for name, kind in kinds.items()}
+    setup = f"{machine.describe()}. {versions}. {options.rounds} rounds of {options.seconds:g} s."
+    cli.publish("bench", f"{setup}\n\n{results.render(bench.samples, titles)}", options.write)
+    verdicts, passes = results.against_targets(bench.samples, titles, commit == checkouts.RELEASE_0_2)
+    cli.progress(f"{verdicts}\n")
+    return cli.verdict({"Nothing is worse than it may be, beyond the noise": passes})
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.bench", description=__doc__)
     cli.add_choices(parser, "--workloads", WORKLOADS)
-    cli.add_choices(parser, "--proxies", PROXIES)
+    cli.add_choices(parser, "--proxies", dict.fromkeys([results.AGENT, results.BASELINE, *PROXIES]))
+    parser.add_argument(
+        "--baseline", default=checkouts.RELEASE_0_2, metavar="COMMIT", help="to compare with (%(default)s)"
+    )
+    parser.add_argument(
+        "--quick", action="store_true", help="by default only the main rows, beside the baseline and HAProxy"
+    )
+    cli.add_write_option(parser)
     parser.add_argument("--rounds", type=cli.count, default=9, help="bursts for each proxy (%(default)s)")
     parser.add_argument("--seconds", type=cli.seconds, default=0.5, help="length of a burst (%(default)s)")
+    if parser.parse_args().quick:
+        parser.set_defaults(workloads=QUICK_WORKLOADS, proxies=QUICK_PROXIES)
     return cli.run(functools.partial(measure, parser.parse_args()))
 
 

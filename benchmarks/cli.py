@@ -1,4 +1,4 @@
-"""What the benchmark commands share: options, progress and Markdown tables."""
+"""What the benchmark commands share: options, progress, Markdown tables and the results page."""
 
 import argparse
 import sys
@@ -9,6 +9,8 @@ from pathlib import Path
 import uvloop
 
 from benchmarks.machine import BenchmarkError
+
+RESULTS_PAGE = Path(__file__).with_name("results.md")
 
 
 def add_choices(parser: argparse.ArgumentParser, flag: str, known: Collection[str]) -> None:
@@ -42,6 +44,26 @@ def progress(text: str) -> None:
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     lines = ["| " + " | ".join(map(str, row)) + " |" for row in (header, *rows)]
     return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
+
+
+def add_write_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--write",
+        action=argparse.BooleanOptionalAction,
+        default=not sys.argv[1:],
+        help="put the tables in benchmarks/results.md; the default when there is no other argument",
+    )
+
+
+def publish(name: str, text: str, write: bool, page: Path = RESULTS_PAGE) -> None:
+    """Print `text`. With `write`, also put it between the results page's two markers for `name`."""
+    print(text, end="\n\n", flush=True)
+    if write:
+        begin, end = f"<!-- Begin {name}. -->\n", f"<!-- End {name}. -->"
+        before, _, rest = page.read_text().partition(begin)
+        if end not in rest:
+            raise BenchmarkError(f"{page} lacks the lines {begin.strip()} and {end}")
+        page.write_text(f"{before}{begin}{text}\n{rest[rest.index(end) :]}")
 
 
 def run(measure: Callable[[Path], Coroutine[None, None, int]]) -> int:

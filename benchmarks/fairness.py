@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import contextlib
+import functools
 import socket
 import statistics
 import threading
@@ -119,7 +120,7 @@ async def with_stalled_readers(folder: Path) -> tuple[float, float]:
         return idle / 1024, machine.peak_resident_kib(agent.pid) / 1024
 
 
-async def measure(folder: Path) -> int:
+async def measure(folder: Path, write: bool) -> int:
     rows, slowest = [], 0.0
     for name, flood in FLOODS.items():
         cli.progress(f"flood: {name}")
@@ -129,8 +130,11 @@ async def measure(folder: Path) -> int:
         rows.append([name, *(" / ".join(f"{p99 * 1000:.0f}" for p99 in p99s) + " ms" for p99s in results)])
     cli.progress("stalled readers")
     idle, peak = await with_stalled_readers(folder)
-    print(cli.table(["Flood", "From one client", "From one, in a drain", "From 20"], rows), end="\n\n")
-    print(f"With {STALLED_READERS:,} stalled downloads the agent grew from {idle:.0f} MiB to {peak:.0f} MiB.")
+    table = cli.table(["Flood", "From one client", "From one, in a drain", "From 20"], rows)
+    growth = (
+        f"With {STALLED_READERS:,} stalled downloads the agent grew from {idle:.0f} MiB to {peak:.0f} MiB."
+    )
+    cli.publish("fairness", f"{machine.describe()}.\n\n{table}\n\n{growth}", write)
     return cli.verdict(
         {
             f"Beside one flood, every p99 is within {SLOWEST_P99 * 1000:.0f} ms": slowest <= SLOWEST_P99,
@@ -140,8 +144,9 @@ async def measure(folder: Path) -> int:
 
 
 def main() -> int:
-    argparse.ArgumentParser(prog="python -m benchmarks.fairness", description=__doc__).parse_args()
-    return cli.run(measure)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.fairness", description=__doc__)
+    cli.add_write_option(parser)
+    return cli.run(functools.partial(measure, write=parser.parse_args().write))
 
 
 if __name__ == "__main__":

@@ -163,7 +163,7 @@ def checks(fleets: Sequence[Fleet]) -> dict[str, bool]:
     }
 
 
-async def measure(folder: Path, counts: Sequence[int] = COUNTS) -> int:
+async def measure(folder: Path, counts: Sequence[int] = COUNTS, write: bool = False) -> int:
     app_port = free_port()
     fleets = []
     with Process(app.command(app_port), folder / "fleet-app.log"):
@@ -171,15 +171,16 @@ async def measure(folder: Path, counts: Sequence[int] = COUNTS) -> int:
         for size in sorted(counts):
             cli.progress(f"starting {size} agents on one Consul")
             fleets.append(await run_fleet(folder, app_port, size))
-    print(f"{machine.describe()}.\n")
-    print(cli.table(list(row(fleets[0])), [list(row(fleet).values()) for fleet in fleets]), end="\n\n")
+    table = cli.table(list(row(fleets[0])), [list(row(fleet).values()) for fleet in fleets])
+    cli.publish("fleet", f"{machine.describe()}.\n\n{table}", write)
     return cli.verdict(checks(fleets))
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.fleet", description=__doc__)
     parser.add_argument("counts", nargs="*", type=cli.count, default=COUNTS, help="default: %(default)s")
-    return cli.run(functools.partial(measure, counts=parser.parse_args().counts))
+    cli.add_write_option(parser)
+    return cli.run(functools.partial(measure, **vars(parser.parse_args())))
 
 
 if __name__ == "__main__":

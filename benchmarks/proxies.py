@@ -11,7 +11,7 @@ from typing import ClassVar, Self
 
 import aiohttp
 
-from benchmarks import machine, peer_configs
+from benchmarks import checkouts, machine, peer_configs
 from benchmarks.machine import BenchmarkError, program
 from benchmarks.peer_configs import Budget, Route
 from tests.support.agent import Agent
@@ -74,9 +74,14 @@ class Proxy:
         return Process(command, self.folder / "log", **options)
 
 
+class _AgentFromSource(Agent):
+    command = checkouts.COMMAND
+
+
 class DrainAgent(Proxy):
     title = "drain-agent"
     version_command = ("drain-agent", "--version")
+    source = machine.ROOT
 
     def spawn(self) -> Agent:
         main, *further = self.routes
@@ -91,12 +96,25 @@ class DrainAgent(Proxy):
         for route in further:
             settings[f"PORTS__P{route.port}__LISTEN"] = f"127.0.0.1:{route.port}"
             settings[f"PORTS__P{route.port}__APP_ADDRESS"] = route.app_port
-        self.agent = Agent(self.folder, main.app_port, port=main.port, quick=False, **settings)
+        env = {"PYTHONPATH": self.source}
+        self.agent = _AgentFromSource(
+            self.folder, main.app_port, port=main.port, quick=False, env=env, **settings
+        )
         return self.agent
 
     async def become_ready(self) -> None:
         await self.agent.reaches("serving")
         self.agent.get("/metrics")  # so that resident memory includes whatever a scrape loads
+
+
+def earlier_agent(commit: str, folder: Path) -> type[DrainAgent]:
+    class EarlierAgent(DrainAgent):
+        title = f"drain-agent at {commit}"
+        version_command = None
+        source = checkouts.export(commit, folder)
+
+    checkouts.compile_source(EarlierAgent.source)
+    return EarlierAgent
 
 
 class ByteRelay(Proxy):

@@ -124,7 +124,7 @@ def row(result: Drain) -> dict[str, str]:
     }
 
 
-async def websockets(folder: Path, counts: Sequence[int]) -> int:
+async def websockets(folder: Path, counts: Sequence[int], write: bool) -> int:
     file_limit = machine.raise_file_limit(2 * max(counts) + SPARE_DESCRIPTORS)
     app_port = free_port()
     drains = []
@@ -133,14 +133,14 @@ async def websockets(folder: Path, counts: Sequence[int]) -> int:
         for count in sorted(counts):
             cli.progress(f"draining {count:,} WebSockets")
             drains.append(await drain(folder, app_port, count))
-    print(f"{machine.describe()}.\n")
-    print(cli.table(list(row(drains[0])), [list(row(result).values()) for result in drains]), end="\n\n")
-    for result in drains:
-        if result.count < result.wanted:
-            print(
-                f"{result.wanted:,} WebSockets were **not run**. The limit of {file_limit:,} open files "
-                f"could not be raised, and at two for each connection it holds {result.count:,}."
-            )
+    table = cli.table(list(row(drains[0])), [list(row(result).values()) for result in drains])
+    not_run = [
+        f"{result.wanted:,} WebSockets were **not run**. The limit of {file_limit:,} open files "
+        f"could not be raised, and at two for each connection it holds {result.count:,}."
+        for result in drains
+        if result.count < result.wanted
+    ]
+    cli.publish("websockets", "\n\n".join([f"{machine.describe()}.", table, *not_run]), write)
     return cli.verdict(checks(drains))
 
 
@@ -152,8 +152,7 @@ async def measure(options: argparse.Namespace, folder: Path) -> int:
     }
     status = 0
     for name in options.parts:
-        status |= await parts[name](folder)
-        print()
+        status |= await parts[name](folder, write=options.write)
     return status
 
 
@@ -163,6 +162,7 @@ def main() -> int:
         "counts", nargs="*", type=cli.count, default=[1000, 3000, 10000], help="of WebSockets; %(default)s"
     )
     cli.add_choices(parser, "--parts", ["websockets", "fairness", "fleet"])
+    cli.add_write_option(parser)
     return cli.run(functools.partial(measure, parser.parse_args()))
 
 

@@ -32,6 +32,8 @@ def clean_environment():
 class Agent(Process):
     """`Agent(folder, app_port, TIMEOUT="5s")` sets `DRAIN_TIMEOUT`. `env` takes whole names."""
 
+    command = (COMMAND,)
+
     def __init__(
         self, folder, app_address, *, wrap=(), prefix=(), env=None, quick=True, popen=None, **settings
     ):
@@ -53,7 +55,7 @@ class Agent(Process):
         self.env = clean_environment() | {
             name: str(value) for name, value in named.items() if value is not None
         }
-        command = [*prefix, COMMAND, "run", *(["--", *wrap] if wrap else [])]
+        command = [*prefix, *self.command, "run", *(["--", *wrap] if wrap else [])]
         super().__init__(command, self.folder / "log", env=self.env, **popen or {})
 
     def kill(self):
