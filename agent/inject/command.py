@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable
+from dataclasses import replace
 from importlib import import_module
 from typing import Protocol, cast
 
@@ -30,6 +31,11 @@ def inject(argv: list[str]) -> int:
         "--app", metavar="NAME", help="the app's container or task, where several could be it"
     )
     parser.add_argument(
+        "--first-install",
+        action="store_true",
+        help="for Kubernetes: no pod of this workload runs yet, so name its ports and add the agent at once",
+    )
+    parser.add_argument(
         "--transparent",
         action="store_true",
         help="change no port, and show the app its clients' addresses; needs NET_ADMIN and NET_RAW",
@@ -39,13 +45,14 @@ def inject(argv: list[str]) -> int:
         action="append",
         default=[],
         metavar="VAR=VALUE",
-        help="a setting of the agent's; may be repeated",
+        help="a setting of the agent's; may be repeated; VAR= takes back an earlier --set",
     )
     given = parser.parse_args(argv)
     try:
         if given.name_ports:
             return _rewrite(given.file, lambda platform, text: _name_ports(platform, text, given.app))
         asked = options.checked(given.image, given.app, given.transparent, given.set)
+        asked = replace(asked, first_install=given.first_install, file=given.file)
         return _rewrite(given.file, lambda platform, text: platform.inject(text, asked))
     except RefusalError as refusal:
         return _refuse(refusal)
@@ -91,5 +98,7 @@ def _rewrite(path: str, change: Callable[[Platform, str], Result]) -> int:
 
 def _refuse(refusal: RefusalError) -> int:
     say(refusal.cause)
-    say(refusal.cure)
+    say(refusal.fix)
+    for step in refusal.steps:
+        say(step, prefix="  ")
     return 2

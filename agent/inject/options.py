@@ -6,10 +6,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from agent.config.names import is_setting
-from agent.config.settings import VARIABLE_NAMES, Settings, SettingsError, load_settings
+from agent.config.settings import VARIABLE_NAMES, Settings, SettingsError, parse_settings
 from agent.inject.refusal import RefusalError
 
 _IMAGE = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:/@+-]{0,511}")
+_FIRST_STAND_IN_PORT = 64000
 
 
 @dataclass(frozen=True)
@@ -18,6 +19,8 @@ class Options:
     app: str | None = None
     transparent: bool = False
     variables: Mapping[str, str] = field(default_factory=dict)  # from --set, in the order given
+    first_install: bool = False
+    file: str = "-"  # The input's name, for the commands that a refusal prints.
 
 
 def checked(image: str, app: str | None, transparent: bool, assignments: Iterable[str]) -> Options:
@@ -42,33 +45,40 @@ def check_variable(name: str, value: str, origin: str) -> None:
         raise RefusalError(f"{origin}: {name[:80]} is not a setting.", f"The nearest is {nearest}.")
     if not value.isprintable():
         raise RefusalError(f"{origin}: {name} holds a control character.", "Write its value on one line.")
-    try:
-        _load({name: value})
-    except SettingsError as error:
-        for problem in error.problems:
-            if problem.startswith(name) and " is not valid: " in problem:
-                raise RefusalError(f"{origin}: {problem}", "Correct the value.") from None
+    if not is_filled_in_later(value) and (problem := _problem_with(name, value)):
+        raise RefusalError(f"{origin}: {problem}", "Correct the value.")
 
 
 def names_tls_file(name: str) -> bool:
     return name.endswith(("TLS_CERT", "TLS_KEY", "TLS_CLIENT_CA"))
 
 
-def settings_of(variables: Mapping[str, str]) -> Settings:
-    """The settings of an agent that has only these variables. Refuses what that agent would refuse."""
-    has_cert, has_key = (any(name.endswith(end) for name in variables) for end in ("TLS_CERT", "TLS_KEY"))
-    if has_cert != has_key:
-        raise RefusalError("TLS needs a certificate and its key.", "Set DRAIN_TLS_CERT and DRAIN_TLS_KEY.")
+def is_filled_in_later(value: str) -> bool:
+    """Return True if the value holds a variable of Nomad's, ${NAME}, or of Kubernetes', $(NAME)."""
+    return "${" in value or "$(" in value
+
+
+def settings_of(variables: Mapping[str, str], on_nomad: bool = False) -> Settings:
+    """Return the settings of an agent that has these variables, and refuse what that agent would refuse."""
+    known = {"NOMAD_ALLOC_ID": "stand-in"} if on_nomad else {}
+    for index, (name, value) in enumerate(variables.items()):
+        if not is_filled_in_later(value):
+            known[name] = value
+        elif name.endswith(("_LISTEN", "_APP_ADDRESS")):
+            known[name] = str(_FIRST_STAND_IN_PORT + index)
+        elif name.startswith("DRAIN_") and not _problem_with(name, value):
+            known[name] = value  # A path or a name reads the same whatever is filled in.
     try:
-        return _load(variables)
+        return parse_settings(known)
     except SettingsError as error:
         cause = f"The agent would not start: {' '.join(error.problems)}"
-        raise RefusalError(cause, "Change the setting with --set.") from None
+        raise RefusalError(cause, "Correct or add that setting.") from None
 
 
-def _load(variables: Mapping[str, str]) -> Settings:
-    # The platform fills in ${NAME} or $(NAME) later, so such a value cannot be checked here.
-    known = {name: value for name, value in variables.items() if "${" not in value and "$(" not in value}
-    if any(map(names_tls_file, variables)):  # the files are where the agent will run, and not here
-        known = {name: value for name, value in known.items() if "TLS" not in name.rpartition("__")[2]}
-    return load_settings(environ=known)
+def _problem_with(name: str, value: str) -> str | None:
+    try:
+        parse_settings({name: value})
+    except SettingsError as error:
+        own = (each for each in error.problems if each.startswith(name) and " is not valid: " in each)
+        return next(own, None)
+    return None

@@ -1,18 +1,23 @@
-"""How the injectors speak to the user. Only the result goes to stdout."""
+"""How `inject` speaks to the user. Only the result goes to stdout."""
 
 import sys
+from collections.abc import Sequence
 
 from agent.base.printable import encodable, printable
 
 
 class RefusalError(Exception):
-    """The input cannot be changed safely. `cause` and `cure` are whole sentences."""
+    """The input cannot be changed safely.
 
-    def __init__(self, cause: str, cure: str) -> None:
-        super().__init__(f"{cause} {cure}")
+    `cause` and `fix` are whole sentences. `steps` are further lines of the fix, such as commands to copy.
+    """
+
+    def __init__(self, cause: str, fix: str, steps: Sequence[str] = ()) -> None:
+        super().__init__("\n".join([f"{cause} {fix}", *steps]))
         self.cause = cause
-        self.cure = cure
+        self.fix = fix
+        self.steps = steps
 
 
-def say(line: str) -> None:
-    print(encodable(f"drain-agent: {printable(line)}", sys.stderr), file=sys.stderr)
+def say(line: str, prefix: str = "drain-agent: ") -> None:
+    print(encodable(f"{prefix}{printable(line)}", sys.stderr), file=sys.stderr)

@@ -180,7 +180,7 @@ def test_the_agent_shares_the_volume_that_holds_its_certificate():
     result = Injected(workload(container(volumeMounts=mounts)), variables=variables)
     assert result.agent["volumeMounts"] == [mounts[1] | {"readOnly": True}]
     assert "in none of the volumes of web" in refusal(workload(), variables=variables)
-    assert "and its key" in refusal(workload(), variables={"DRAIN_TLS_CERT": "/tls/tls.crt"})
+    assert "needs DRAIN_TLS_KEY" in refusal(workload(), variables={"DRAIN_TLS_CERT": "/tls/tls.crt"})
 
 
 def with_mode(mode):
