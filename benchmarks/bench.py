@@ -53,9 +53,9 @@ QUICK_WORKLOADS = ("http1", "http2", "grpc-unary", "large", "connect", "memory",
 HTTP2_BACKENDS = (backends.http2, backends.grpc_canned, backends.grpc_echo)
 WORKLOADS = [*CPU_WORKLOADS, "latency", "memory", "tls-memory", "start", "command"]
 WARM_UP_SECONDS = 0.25
-MEMORY_ROUNDS = ROUNDS_A_PROCESS = 3
+MEMORY_ROUNDS, ROUNDS_A_PROCESS = 3, 6
 WARM_CONNECTIONS, IDLE_CONNECTIONS = 200, 2000
-COMMAND_RUNS_A_ROUND = 3
+COMMAND_RUNS_A_ROUND = 2
 
 
 class Bench:
@@ -241,8 +241,8 @@ def main() -> int:
         "--quick", action="store_true", help="by default only the main rows, beside the baseline and HAProxy"
     )
     cli.add_write_option(parser)
-    parser.add_argument("--rounds", type=cli.count, default=9, help="bursts for each proxy (%(default)s)")
-    parser.add_argument("--seconds", type=cli.seconds, default=0.5, help="length of a burst (%(default)s)")
+    parser.add_argument("--rounds", type=cli.count, default=18, help="bursts for each proxy (%(default)s)")
+    parser.add_argument("--seconds", type=cli.seconds, default=0.25, help="length of a burst (%(default)s)")
     if parser.parse_args().quick:
         parser.set_defaults(workloads=QUICK_WORKLOADS, proxies=QUICK_PROXIES)
     return cli.run(functools.partial(measure, parser.parse_args()))

@@ -150,7 +150,7 @@ def judge(limit: Limit, values: Mapping[str, list[float]], noise: float) -> Verd
 def _lower_bound(values: Sequence[float]) -> float:
     """Return the least that the true median can plausibly be, by the sign test.
 
-    That is the lowest of up to 7 rounds, and the second lowest of 9.
+    That is the lowest of up to 7 rounds, and the fifth lowest of 18.
     """
     count, rank = len(values), 0
     while sum(math.comb(count, below) for below in range(rank + 2)) / 2**count <= FALSE_ALARM:
