@@ -9,6 +9,7 @@ from aiohttp.test_utils import RawTestServer
 
 from agent.admin.push import push_report
 from agent.config.settings import load_settings
+from agent.lifecycle.report import Problem
 from tests.support.net import free_port
 from tests.support.prometheus import Pushgateway
 
@@ -120,7 +121,7 @@ async def test_problems_bypasses_and_handovers_are_pushed_past_the_apps_proxy(pu
     problems = {
         each["labels"]["problem"]: each["value"] for each in group["drain_agent_final_problem"]["metrics"]
     }
-    assert problems == {"app_stopped_first": "1", "listeners_closed_early": "0"}
+    assert problems == dict.fromkeys(Problem, "0") | {"app_stopped_first": "1"}
     values = [
         group[f"drain_agent_final_{name}"]["metrics"][0]["value"]
         for name in ("bypassed_connections", "handed_over")

@@ -9,7 +9,7 @@ from typing import Any
 from agent.base.alarm import Clock
 from agent.base.logs import Logger
 from agent.base.pace import Pace
-from agent.lifecycle.interfaces import Closing, Connection, Traffic
+from agent.lifecycle.interfaces import Closing, Connection, Limit, Traffic
 from agent.lifecycle.report import Problem, Report, Totals
 from agent.lifecycle.shedding import Shedding
 from agent.lifecycle.timing import Timing, last_close_at
@@ -27,6 +27,19 @@ _EXPLANATIONS = {
         "the app stopped before the drain had released it: unless it crashed, nothing holds its stop signal "
         "back, so check the preStop hook, the launcher or the leader task"
     ),
+    Problem.CLIENTS_CUT_IN_FRONT: (
+        "all clients disconnected at once with requests unanswered, so a proxy in front of the agent has "
+        "probably stopped: keep it running until the drain ends. "
+        "On Nomad, use `alloc stop` and not `alloc restart`"
+    ),
+    Problem.OPEN_FILES_LIMIT: (
+        "clients were lost while the agent was at its limit on open files: raise the hard limit (ulimit -Hn)"
+    ),
+    Problem.MAX_CONNECTIONS_LIMIT: "clients were lost while the agent was at DRAIN_MAX_CONNECTIONS: raise it",
+}
+_LIMIT_PROBLEMS = {
+    Limit.OPEN_FILES: Problem.OPEN_FILES_LIMIT,
+    Limit.MAX_CONNECTIONS: Problem.MAX_CONNECTIONS_LIMIT,
 }
 
 
@@ -67,7 +80,7 @@ class Drain:
 
     @property
     def takes_clients(self) -> bool:
-        return not self.has_handed_over and Problem.LISTENERS_CLOSED_EARLY not in self.tally.problems
+        return not self.has_handed_over and not self.tally.listeners_closed_early
 
     def start(self) -> None:
         self.triggered_at = self._clock.time()
@@ -92,6 +105,7 @@ class Drain:
 
     def end(self) -> None:
         self.stop_shedding()
+        self._note_losses()
         self.tally.duration += self._clock.time() - self.triggered_at
         self.deadline = math.inf
         self.has_handed_over = self._awaits_handover = False
@@ -109,9 +123,7 @@ class Drain:
             ends_at = min(self._awaits_bypassed_until, self.deadline)
             return ends_at if now < ends_at else None
         if now >= self._close_listeners_at and shedding.has_recent_arrival:
-            self._close_listeners_at = math.inf
-            self.note(Problem.LISTENERS_CLOSED_EARLY)
-            traffic.set_listening(False)
+            self._close_listeners(now)
         self._consider_handover(shedding, now, app_can_be_stopped and not app_gone)
         if now >= self._next_progress_at:
             self._log_progress(now)
@@ -158,6 +170,24 @@ class Drain:
         if not self._traffic.open_connections:
             return self._clock.time()
         return max(self._handover_at, self._clock.time() + _RECOUNT) if self._awaits_handover else math.inf
+
+    def _close_listeners(self, now: float) -> None:
+        """At a limit, clients wait in the kernel and only seem to arrive late, so the limit is blamed."""
+        self._close_listeners_at, self.tally.listeners_closed_early = math.inf, True
+        losses = self._traffic.losses()
+        if losses.limit and losses.limit_at >= now - self._timing.quiet:
+            self.note(_LIMIT_PROBLEMS[losses.limit])
+        else:
+            self.note(Problem.LISTENERS_CLOSED_EARLY)
+        self._traffic.set_listening(False)
+
+    def _note_losses(self) -> None:
+        losses = self._traffic.losses()
+        self.tally.abandoned_requests = losses.abandoned_requests
+        if losses.limit and (self.tally.forced or losses.abandoned_requests):
+            self.note(_LIMIT_PROBLEMS[losses.limit])
+        elif losses.cut_in_front:
+            self.note(Problem.CLIENTS_CUT_IN_FRONT)
 
     def _count(self, connection: Connection, closing: Closing) -> None:
         """Every cut counts. Other closes count once clients have been told to leave."""

@@ -82,6 +82,23 @@ class Closing:
     last_traffic_at: float | None  # None if the client never spoke, as in a TCP check of an app that greets
 
 
+class Limit(Enum):
+    """What keeps the agent from taking more connections."""
+
+    OPEN_FILES = auto()
+    MAX_CONNECTIONS = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Losses:
+    """What clients have lost in this drain, apart from the connections that the agent cut."""
+
+    abandoned_requests: int = 0  # their clients closed the connection before the answer was whole
+    cut_in_front: bool = False  # all clients left at once, as when a proxy in front of the agent dies
+    limit: Limit | None = None  # the one that kept new clients waiting, if any did
+    limit_at: float = 0.0  # when it last did
+
+
 class Observer(Protocol):
     """Hears, during a drain, of connections that carry traffic: never of health checks or silent ones."""
 
@@ -108,6 +125,8 @@ class Traffic(Protocol):
     @property
     def held(self) -> int:
         """How many connections wait for the app. They are not among the open ones."""
+
+    def losses(self) -> Losses: ...
 
     def set_admission(self, admission: Admission) -> None: ...
 

@@ -15,6 +15,9 @@ class Problem(StrEnum):
 
     LISTENERS_CLOSED_EARLY = "listeners_closed_early"
     APP_STOPPED_FIRST = "app_stopped_first"
+    CLIENTS_CUT_IN_FRONT = "clients_cut_in_front"
+    OPEN_FILES_LIMIT = "open_files_limit"
+    MAX_CONNECTIONS_LIMIT = "max_connections_limit"
 
 
 @dataclass
@@ -23,7 +26,9 @@ class Report:
     withdrawal: Withdrawal = Withdrawal.NONE
     duration: float = 0.0
     undelivered_messages: int = 0
+    abandoned_requests: int = 0
     late_arrivals: int = 0
+    listeners_closed_early: bool = False
     bypassed_connections: int = 0
     handed_over: int = 0
     problems: set[Problem] = field(default_factory=set)
@@ -47,8 +52,9 @@ class Report:
             "withdrawal": self.withdrawal.value,
             "duration_seconds": round(self.duration, 3),
             "undelivered_messages": self.undelivered_messages,
+            "abandoned_requests": self.abandoned_requests,
             "late_arrivals": self.late_arrivals,
-            "listeners_closed_early": Problem.LISTENERS_CLOSED_EARLY in self.problems,
+            "listeners_closed_early": self.listeners_closed_early,
             "bypassed_connections": self.bypassed_connections,
             "handed_over": self.handed_over,
             "connections": {

@@ -5,6 +5,7 @@ A connection has three states, which change separately: its `link` (see `closing
 """
 
 import math
+import socket
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Protocol
@@ -20,6 +21,7 @@ from agent.protocols.tracker import Context, Opaque
 from agent.relay.closing import FINISHED, LINGER, Action, Event, Link, Outcome, State
 from agent.relay.description import why_open
 from agent.relay.flow import Flow
+from agent.relay.losses import Departure
 from agent.relay.shared import Shared
 from agent.relay.side import Side
 from agent.relay.timers import UNSET
@@ -40,6 +42,7 @@ class Port(Protocol):
 
     name: str
     context: Context
+    connections: "set[Connection]"
     app_listens: bool
 
     def new_sides(self, connection: "Connection") -> tuple[Side, Side]: ...
@@ -55,6 +58,7 @@ class Port(Protocol):
 
 class Connection:
     __slots__ = (
+        "_departure",
         "_finished_at",
         "_pace",
         "_port",
@@ -83,6 +87,7 @@ class Connection:
         self.proxy_header = b""  # one that came before the client's TLS handshake
         self.is_held = False  # it has waited for the app, and has been neither served nor refused
         self.tick = UNSET
+        self._departure: Departure | None = None  # set if the client closed its end with requests open
         self._told = False
         self._pace: Pace | None = None  # as the lifecycle last heard it
         self._finished_at: float | None = None  # when traffic last moved, once the client is sent no more
@@ -159,6 +164,8 @@ class Connection:
         if side is flow.app:
             self._app_ended(reset)
             return
+        if flow.tracker.requests_in_flight or self._shared.losses.departures:
+            self._note_departure()
         if flow.editor:
             flow.tell(lambda editor, now: editor.client_ended())
         if reset and isinstance(flow.tracker, Opaque):
@@ -206,6 +213,23 @@ class Connection:
     def on_fault(self) -> None:
         self.note_error()
         self.cut()
+
+    def _note_departure(self) -> None:
+        shared = self._shared
+        if self._departure or self.link.state in FINISHED or self not in shared.open_connections:
+            return
+        requests = self.flow.tracker.requests_in_flight if self.pace is Pace.NEVER else 0
+        others = (each for each in self._port.connections if each is not self and each.flow.has_arrived)
+        was_last = all(each.flow.client.ended for each in others)
+        self._departure = Departure(shared.poller.moment.now, requests, was_last)
+        shared.losses.note_departure(self._departure)
+
+    def _was_answered_after_its_fin(self) -> bool:
+        """Return True if the client had only half-closed. One that has gone meets an answer with a reset."""
+        client = self.flow.client
+        if self.flow.tracker.requests_in_flight or client.broken or not client.sock:
+            return False
+        return not client.sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
 
     def _app_ended(self, reset: bool) -> None:
         flow = self.flow
@@ -291,6 +315,8 @@ class Connection:
         self._finished_at = now
 
     def _close(self) -> None:
+        if self._departure and self._was_answered_after_its_fin():
+            self._departure.requests = 0
         self._shared.note_traffic_over(self, self._closing)
         self._shared.timers.cancel(self)
         if self.attempt:

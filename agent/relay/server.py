@@ -10,7 +10,7 @@ from agent.base.logs import Logger
 from agent.base.ports import Port
 from agent.config.settings import Settings
 from agent.lifecycle import interfaces
-from agent.lifecycle.interfaces import Admission, Observer
+from agent.lifecycle.interfaces import Admission, Losses, Observer
 from agent.protocols.table import PROTOCOLS
 from agent.relay.connection import Connection
 from agent.relay.port import TrafficPort
@@ -85,6 +85,7 @@ class Relay:
     def drain_until(self, deadline: float) -> None:
         shared = self._shared
         shared.draining, shared.drain_began_at, shared.terms.deadline = True, shared.poller.now(), deadline
+        shared.losses.begin_drain(shared.drain_began_at)
         shared.tells_stories = log.shows_debug
         self._update_screening()
         if shared.is_full:  # those that delay no drain would hide the clients that queue behind them
@@ -96,8 +97,15 @@ class Relay:
         shared = self._shared
         shared.draining = shared.terms.draining = shared.tells_stories = False
         shared.terms.deadline = math.inf
+        shared.losses.end_drain()
         for connection in self._all_connections():
             connection.stay()
+
+    def losses(self) -> Losses:
+        if self._shared.is_full:
+            self._shared.poller.now()
+            self._shared.note_full()
+        return self._shared.losses.summary()
 
     def set_admission(self, admission: Admission) -> None:
         if admission is not self._shared.admission:

@@ -7,8 +7,9 @@ from collections.abc import Callable
 
 from agent.base.logs import Logger
 from agent.config.settings import Settings
-from agent.lifecycle.interfaces import Admission, Closing, Connection, Observer
+from agent.lifecycle.interfaces import Admission, Closing, Connection, Limit, Observer
 from agent.protocols.goodbye import Terms
+from agent.relay.losses import LossRecord
 from agent.relay.poller import Poller
 from agent.relay.side import Plumbing
 from agent.relay.timers import Timers
@@ -53,6 +54,7 @@ class Shared:
         self.open_connections: set[Connection] = set()  # those that carry traffic
         self.limit_hits = Counter(dict.fromkeys(LIMITS, 0))
         self.holds = Counter(dict.fromkeys(("served", "refused", "abandoned"), 0))
+        self.losses = LossRecord()
         self.errors = 0
         self.max_connections = max_connections
         self._accepted = 0
@@ -71,7 +73,14 @@ class Shared:
     def note_closed(self) -> None:
         self._accepted -= 1
         if self._accepted == self.max_connections - 1:
+            self.note_full()
             self._on_room()
+
+    def note_full(self) -> None:
+        is_setting = self.max_connections == self.settings.max_connections
+        self.losses.note_limit(
+            Limit.MAX_CONNECTIONS if is_setting else Limit.OPEN_FILES, self.poller.moment.now
+        )
 
     def note_traffic(self, connection: Connection, client_spoke: bool) -> None:
         if self.draining:
@@ -103,6 +112,8 @@ class Shared:
 
     def note_limit(self, limit: str) -> None:
         self.limit_hits[limit] += 1
+        if limit == "descriptors":
+            self.losses.note_limit(Limit.OPEN_FILES, self.poller.moment.now)
         if self.limit_hits[limit] == 1:
             log.warning("a limit was hit; further hits are only counted", limit=limit)
 

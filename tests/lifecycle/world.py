@@ -6,7 +6,7 @@ import math
 from types import SimpleNamespace
 
 from agent.base.pace import Pace
-from agent.lifecycle.interfaces import Admission, Closing, Description, Withdrawal
+from agent.lifecycle.interfaces import Admission, Closing, Description, Losses, Withdrawal
 from agent.lifecycle.machine import Lifecycle
 from agent.lifecycle.start_gate import StartGate
 from agent.lifecycle.timing import Timing
@@ -147,6 +147,9 @@ class World:
             else:
                 self.in_the_kernel += waiting
                 self.clock.call_later(0, self.catch_up)
+
+    def losses(self):
+        return Losses()
 
     def catch_up(self):
         while self.in_the_kernel and not self.exits:
