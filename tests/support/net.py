@@ -33,6 +33,12 @@ def free_port():
     raise RuntimeError("no free port")
 
 
+def release_ports():
+    """Give back every port of this process, which must have stopped whatever listened on them."""
+    while _claims:
+        os.close(_claims.pop())
+
+
 def accepts(port, host="127.0.0.1"):
     try:
         socket.create_connection((host, port), timeout=2).close()
