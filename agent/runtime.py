@@ -13,7 +13,7 @@ import uvloop
 from agent import __version__
 from agent.admin.metrics import Metrics
 from agent.admin.push import push_report
-from agent.admin.report_file import write_report
+from agent.admin.report_file import report_origin, write_report
 from agent.admin.server import AdminServer
 from agent.admin.status import read_status
 from agent.base import capabilities, logs, signals
@@ -128,6 +128,9 @@ class Agent:
         self._give_up_capabilities()
         descriptors.raise_file_limit()
         self._discovery.start()
+        if self._control.drained_by_operator:
+            log.warning("staying drained, as an operator asked before this restart", fix="drain-agent resume")
+            self._lifecycle.drain(Caller.OPERATOR)
         if self._control.held_by_launcher:
             self._lifecycle.drain(Caller.LAUNCHER)
         self._checks = self._loop.create_task(self._health.run())
@@ -163,7 +166,7 @@ class Agent:
         self._bypass_count = self._loop.create_task(self._count_bypassed())
 
     def reported(self, report: Report) -> None:
-        fields = report.as_dict()
+        fields = report.as_dict() | report_origin()
         (log.info if report.outcome == "clean" else log.warning)("drained", **fields)
         if self._settings.report_file:
             write_report(self._settings.report_file, fields)
@@ -173,6 +176,7 @@ class Agent:
             self._admin.release_waiters()
         elif self._lifecycle.phase is Phase.STARTING:  # again, after a resume
             self._health.expect_a_new_app()
+        self._remember_operator()
         with self._updating_control():
             self._control.show(self._lifecycle.phase, self._lifecycle.final)
 
@@ -222,12 +226,19 @@ class Agent:
         action = {"drain": self._lifecycle.drain, "resume": self._lifecycle.resume}.get(verb)
         if action and caller in list(Caller):
             action(Caller(caller))
+            self._remember_operator()
             self._health.check_soon()  # a launcher resumes just before it starts the app, after a crash too
         elif line == "describe":
             with self._updating_control():
                 self._control.show_waiting(describe_oldest(self._relay.open_connections))
         else:
             log.warning("an unknown command was ignored", command=line)
+
+    def _remember_operator(self) -> None:
+        """A stop signal ends an operator's drain: a preStop hook asks for one before every restart."""
+        lifecycle = self._lifecycle
+        with self._updating_control():
+            self._control.remember_operator(Caller.OPERATOR in lifecycle.callers and not lifecycle.final)
 
     def _app_checked(self, problem: str | None, gone: bool) -> None:
         if self._app and self._app.exit_status is not None:

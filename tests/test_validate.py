@@ -148,6 +148,8 @@ def test_a_real_request_is_sent_and_a_check_that_only_connects_gets_a_warning(va
     assert "answers a GET with 200" in result.text
     assert ["TCP connect" in line for line in result.warned] == [True]
     assert validate(APP_CHECK="/up").warned == []
+    assert validate(env={"POD_NAME": "web-1"}).warned == []
+    assert validate(env={"NOMAD_ALLOC_ID": "a1"}, CONSUL_MODE="off").warned == []
     assert validate(APP_CHECK="/down").failed == ["App check: DRAIN_APP_CHECK answered 503"]
 
 

@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Any
 
 from agent import __version__
+from agent.admin.report_file import report_origin
 from agent.admin.sources import DiscoverySource
 from agent.lifecycle.interfaces import Traffic
 from agent.lifecycle.machine import Lifecycle
@@ -16,12 +17,13 @@ def read_status(lifecycle: Lifecycle, traffic: Traffic, discovery: DiscoverySour
         "waiting_for": lifecycle.waiting_for(),
         "ready": lifecycle.ready,
         "final": lifecycle.final,
+        "drained_by": sorted(lifecycle.callers),
         "app_up": lifecycle.app.up,
         "failed_starts": lifecycle.gate.failed_starts,
         "connections": {protocol: counts[protocol] for protocol in traffic.protocols},
         "holding": lifecycle.hold.active,
         "held_connections": traffic.held,
         "consul": discovery.status(),
-        "report": lifecycle.report and lifecycle.report.as_dict(),
+        "report": lifecycle.report and lifecycle.report.as_dict() | report_origin(),
         "version": __version__,
     }

@@ -35,6 +35,10 @@ class Control:
             self._open_directory()
             self._state = self._create(files.STATE, 0o644)
             os.close(self._create(files.TIMEOUT, 0o644, b"%d\n" % math.ceil(settings.timeout)))
+            self.drained_by_operator = self._read_operator()
+            self._operator = self._create(
+                files.OPERATOR, 0o644, _padded("drained" * self.drained_by_operator)
+            )
             self._keep(files.HOLD)
             self._keep(files.HANDOVER, fifo=True)
             self.show("starting", final=False)
@@ -46,15 +50,19 @@ class Control:
         asyncio.get_running_loop().add_reader(self._commands, self._read_commands)
 
     def show(self, phase: str, final: bool) -> None:
-        if phase != "drained" and self._draining is None:
-            # A new FIFO each time, so that those who wait on the old one cannot miss its end.
-            self._draining = self._create(files.DRAINING, self._writers_mode, fifo=True)
-        try:
-            os.pwrite(self._state, f"{phase} {'final' * final}".ljust(_STATE_BYTES).encode() + b"\n", 0)
-        finally:
-            if phase == "drained" and self._draining is not None:
-                os.close(self._draining)
+        """Publish the agent's state. This needs no new file, so it works on a full disk too."""
+        is_drained = phase == "drained"
+        with contextlib.ExitStack() as afterwards:  # its callbacks run last to first, even after a failure
+            if is_drained and self._draining is not None:
+                afterwards.callback(os.close, self._draining)
                 self._draining = None
+            afterwards.callback(self._write_state, f"{phase} {'final' * final}")
+            if not is_drained and self._draining is None:
+                self._draining = self._open_draining()
+
+    def remember_operator(self, wants_drained: bool) -> None:
+        """Keep an operator's drain for the agent that follows if this one is killed."""
+        os.pwrite(self._operator, _padded("drained" * wants_drained), 0)
 
     def show_waiting(self, oldest: list[dict[str, Any]]) -> None:
         """It holds paths and peers, so only those who may give commands can read it."""
@@ -82,9 +90,33 @@ class Control:
         asyncio.get_running_loop().remove_reader(self._commands)
         if self._is_private:
             shutil.rmtree(self.path, ignore_errors=True)
-        for descriptor in (self._commands, self._draining, self._state, self._directory):
+        for descriptor in (self._commands, self._draining, self._state, self._operator, self._directory):
             if descriptor is not None:
                 os.close(descriptor)
+
+    def _open_draining(self) -> int:
+        """Prefer a new FIFO, so that those who wait on the old one cannot miss its end."""
+        try:
+            return self._create(files.DRAINING, self._writers_mode, fifo=True)
+        except OSError:
+            return os.open(files.DRAINING, os.O_RDWR | os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=self._directory)
+
+    def _write_state(self, state: str) -> None:
+        try:
+            os.pwrite(self._state, _padded(state), 0)
+        except OSError:
+            # Even this can fail on a full copy-on-write disk. The commands must not believe the old state.
+            with contextlib.suppress(OSError):
+                os.ftruncate(self._state, 0)
+            raise
+
+    def _read_operator(self) -> bool:
+        flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW
+        try:
+            with open(os.open(files.OPERATOR, flags, dir_fd=self._directory), "rb") as file:
+                return file.read(_STATE_BYTES).strip() == b"drained"
+        except FileNotFoundError:
+            return False
 
     def _unusable(self, reason: str | None) -> ControlError:
         return ControlError(f"cannot use the control directory {self.path}: {reason}")
@@ -140,3 +172,7 @@ class Control:
             self._unfinished_line = rest[:_LONGEST_COMMAND]
             for line in filter(None, map(bytes.strip, lines)):
                 self._on_command(line[:_LONGEST_COMMAND].decode(errors="replace"))
+
+
+def _padded(text: str) -> bytes:
+    return text.ljust(_STATE_BYTES).encode() + b"\n"

@@ -9,6 +9,7 @@ COMMANDS = "commands"  # a FIFO that the agent reads: "describe", or "drain" or 
 DRAINING = "draining"  # a FIFO that the agent holds open until it is drained, so that readers then get EOF
 HANDOVER = "handover"  # a FIFO that launchers read: a line tells one to stop its app now
 HOLD = "hold"  # not empty from a launcher's drain until it starts the app again
+OPERATOR = "operator"  # "drained" from an operator's drain until a resume or a stop signal, else blank
 STATE = "state"  # the phase, and "final" if so
 TIMEOUT = "timeout"  # DRAIN_TIMEOUT in whole seconds
 WAITING = "waiting"  # the oldest connections as JSON, made anew on each "describe"

@@ -107,16 +107,22 @@ def _drain(directory: str) -> str:
 
 def _resume(directory: str) -> str:
     agent = _Agent(directory)
-    if agent.state[0] in (b"starting", b"serving"):
+    if _is_in_service(agent.state):
         return "not drained, so there is nothing to resume"
     agent.send(b"resume operator")
-    while (state := agent.state)[0] not in (b"starting", b"serving"):
+    while not _is_in_service(state := agent.state):
+        if not state:
+            raise HookError(f"the agent cannot write its state to {directory}. Ask `drain-agent status`.")
         if b"final" in state:
             raise HookError("the agent has been told to stop, so its drain is final")
         if time.monotonic() > agent.deadline or not agent.send(b""):
             raise HookError("the agent did not resume")
         time.sleep(_POLL)
     return "resumed"
+
+
+def _is_in_service(state: list[bytes]) -> bool:
+    return b"starting" in state or b"serving" in state
 
 
 def _status(host: str, port: int, directory: str, as_json: bool) -> str:

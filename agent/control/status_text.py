@@ -12,6 +12,8 @@ def status_text(status: dict[str, Any]) -> str:
 
 def _rows(status: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "phase", status["phase"] + (", final" if status["final"] else "")
+    if "operator" in status.get("drained_by", []) and not status["final"]:
+        yield "", "an operator asked for this drain; `drain-agent resume` ends it"
     if status["waiting_for"]:
         yield "waiting for", status["waiting_for"]
     for number, connection in enumerate(status.get("oldest", [])):
@@ -46,7 +48,13 @@ def _report_rows(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
         closed = {protocol: counts[outcome] for protocol, counts in report["connections"].items()}
         if any(closed.values()):
             yield "", f"{outcome}: {_counts(closed)}"
-    for name in ("handed_over", "bypassed_connections", "late_arrivals", "undelivered_messages"):
+    for name in (
+        "handed_over",
+        "bypassed_connections",
+        "late_arrivals",
+        "abandoned_requests",
+        "undelivered_messages",
+    ):
         if report.get(name):
             yield "", f"{name.replace('_', ' ')}: {report[name]}"
 

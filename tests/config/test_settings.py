@@ -51,6 +51,7 @@ def test_two_addresses_are_enough(load):
         ("HANDOVER", "off", None),
         ("HANDOVER", "0", 0),
         ("HOLD", "1m", 60),
+        ("HOLD", "false", None),
         ("LONG_POLL_PATHS", "/poll, /socket.io/", ["/poll", "/socket.io/"]),
         ("APP_CHECK", "/up?deep=1", "/up?deep=1"),
         ("START_TIMEOUT", "false", None),

@@ -80,7 +80,7 @@ def test_a_final_drain_releases_its_callers_and_cannot_be_resumed(serve, raw_app
     assert (agent.wait(), private.exists()) == (0, False)
 
 
-def test_drain_fails_when_the_agent_is_killed_and_a_new_one_takes_over_its_files(serve):
+def test_drain_fails_when_the_agent_is_killed_and_a_new_one_takes_over_its_files(serve, start_agent, raw_app):
     agent = serve(MIN_DELAY="15s")
     with ThreadPoolExecutor() as pool:
         drain = pool.submit(agent.cli, "drain")
@@ -89,7 +89,8 @@ def test_drain_fails_when_the_agent_is_killed_and_a_new_one_takes_over_its_files
     for name in ("drain", "resume", "status"):
         result = agent.cli(name)
         assert (result.returncode, "no agent" in result.stderr) == (1, True)
-    assert serve(port=agent.port, admin_port=agent.admin_port).cli("drain").returncode == 0
+    successor = start_agent(raw_app.port, port=agent.port, admin_port=agent.admin_port).wait_phase("drained")
+    assert [successor.cli(command).returncode for command in ("resume", "drain")] == [0, 0]
 
 
 def test_the_hook_commands_import_only_the_standard_library(serve):

@@ -94,3 +94,31 @@ def test_clients_that_were_lost_at_a_limit_are_not_blamed_on_the_load_balancer(
             agent.wait(0.1)  # the app is slow, so the queue outlasts the drain
     assert verdict(agent)[:2] == ("forced", [problem])
     assert agent.report["listeners_closed_early"]
+
+
+@pytest.mark.parametrize(
+    ("env", "origin"),
+    [
+        ({}, {}),
+        ({"NOMAD_JOB_NAME": "shop", "NOMAD_ALLOC_ID": "a1"}, {"job": "shop", "allocation": "a1"}),
+        ({"POD_NAMESPACE": "shop", "POD_NAME": "web-1"}, {"namespace": "shop", "pod": "web-1"}),
+        ({"KUBERNETES_SERVICE_HOST": "127.0.0.1", "POD_NAMESPACE": "a"}, {"namespace": "a", "pod": "host"}),
+    ],
+)
+def test_a_report_names_its_allocation_or_pod(serve, env, origin):
+    agent = serve(env={"KUBERNETES_SERVICE_HOST": None, "HOSTNAME": "host"} | env, CONSUL_MODE="off")
+    agent.signal()
+    assert agent.wait() == 0
+    (logged,) = [line for line in agent.logs if line["message"] == "drained"]
+    for report in (agent.report, logged):
+        assert {
+            name: report[name] for name in report.keys() & {"job", "allocation", "namespace", "pod"}
+        } == origin
+
+
+def test_a_report_with_huge_names_fits_a_termination_log(serve):
+    names = ("NOMAD_JOB_NAME", "NOMAD_ALLOC_ID", "POD_NAMESPACE", "POD_NAME")
+    agent = serve(env=dict.fromkeys(names, '\U0001f600"' * 3000), CONSUL_MODE="off")
+    agent.signal()
+    assert agent.wait() == 0
+    assert agent.report["pod"] and agent.report_path.stat().st_size < 4096

@@ -26,7 +26,11 @@ QUICK = {
 
 
 def clean_environment():
-    return {k: v for k, v in os.environ.items() if not k.startswith(("DRAIN_", "CONSUL_", "NOMAD_"))}
+    return {
+        k: v
+        for k, v in os.environ.items()
+        if not k.startswith(("DRAIN_", "CONSUL_", "NOMAD_", "KUBERNETES_", "POD_"))
+    }
 
 
 class Agent(Process):

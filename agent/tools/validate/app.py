@@ -2,6 +2,7 @@
 
 import asyncio
 import dataclasses
+import os
 
 from agent.base.ports import Port
 from agent.config.settings import Settings
@@ -10,6 +11,8 @@ from agent.tools.validate.result import Result
 from agent.workload import dial, probe
 from agent.workload.http_check import HttpCheck, app_check
 
+# Under Kubernetes and Nomad the app keeps its own probes and checks, which the agent need not repeat.
+_PLATFORM_VARIABLES = ("POD_NAME", "KUBERNETES_SERVICE_HOST", "NOMAD_ALLOC_ID")
 _ONLY_A_CONNECT = Result(
     "warn",
     "App check",
@@ -30,6 +33,11 @@ async def check_app(settings: Settings) -> list[Result]:
     for found in await asyncio.gather(*(send_request(port, settings) for port in http_ports)):
         results += found
     if not (check := app_check(settings)):
+        if any(map(os.environ.get, _PLATFORM_VARIABLES)):
+            return [
+                *results,
+                Result("ok", "App check", "a TCP connect; deeper checks are left to the platform"),
+            ]
         return [*results, _ONLY_A_CONNECT if http_ports else dataclasses.replace(_ONLY_A_CONNECT, fix="")]
     if problem := await http_problem(check, settings):
         fix = "DRAIN_APP_CHECK must be a path or a URL that answers 2xx. Use https:// if the app serves TLS."
