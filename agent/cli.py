@@ -102,9 +102,9 @@ def _run(env_file: str | None, app_command: list[str]) -> int:
         print(*(f"drain-agent: {problem}" for problem in error.problems), sep="\n", file=sys.stderr)
         return 2
     _import_aiohttp_lightly()
-    from agent import runtime
+    from agent.runtime.run import run
 
-    return runtime.run(settings, app_command)
+    return run(settings, app_command)
 
 
 def _import_aiohttp_lightly() -> None:

@@ -13,6 +13,7 @@ import sys
 from dataclasses import dataclass, replace
 
 from agent.base import steering
+from agent.base.errors import CommandError
 
 HOW_TO_GET = (
     "Add it to the container. Unless the container runs as root, its command must also be "
@@ -28,10 +29,6 @@ class Capability(enum.IntFlag):
     NET_BIND_SERVICE = 1 << 10
     NET_ADMIN = 1 << 12
     NET_RAW = 1 << 13
-
-
-class CapabilityError(Exception):
-    """Its text names the capability that is missing, and how to give it."""
 
 
 @dataclass(frozen=True)
@@ -58,10 +55,10 @@ def enable_steering() -> Capability:
             _write(_Sets(held.effective | capability, held.permitted, held.inheritable & ~int(capability)))
             return capability
     if held.permitted & Capability.NET_RAW:
-        raise CapabilityError(
+        raise CommandError(
             f"before Linux 5.17, DRAIN_TRANSPARENT needs the capability NET_ADMIN. {HOW_TO_GET}"
         )
-    raise CapabilityError(f"DRAIN_TRANSPARENT needs the capability NET_RAW. {HOW_TO_GET}")
+    raise CommandError(f"DRAIN_TRANSPARENT needs the capability NET_RAW. {HOW_TO_GET}")
 
 
 def keep_only(wanted: Capability) -> None:

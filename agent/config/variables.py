@@ -153,6 +153,10 @@ def shown_variable(name: str, text: str) -> str:
     return name if may_hold_secret or len(text) > MAX_SHOWN_LENGTH else f"{name}={text!r}"
 
 
+def port_variable(port_name: str, field: str) -> str:
+    return PREFIX + field if port_name == MAIN_PORT else f"{PREFIX}PORTS__{port_name.upper()}__{field}"
+
+
 def written_ports(variables: Variables) -> dict[str, tuple[str, PortVariables]]:
     """Each port's name and values, under the prefix of its variables. The main port is first."""
     named = sorted(variables.ports.items(), key=lambda item: (item[0] != MAIN_PORT, item[0]))

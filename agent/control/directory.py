@@ -11,6 +11,7 @@ import stat
 from collections.abc import Callable
 from typing import Any
 
+from agent.base.errors import CommandError
 from agent.config.settings import Settings
 from agent.control import files
 
@@ -19,11 +20,7 @@ _LONGEST_COMMAND = 64
 _LINE_FOR_EACH_LAUNCHER = b"\n" * 16  # a group may start several of its tasks through one
 
 
-class ControlError(Exception):
-    pass
-
-
-class Control:
+class ControlDirectory:
     def __init__(self, settings: Settings, on_command: Callable[[str], None]) -> None:
         chosen = settings.control_dir or files.nomad_directory()
         self.path = chosen or files.private_directory(settings.admin_listen.port)
@@ -44,7 +41,7 @@ class Control:
             self.show("starting", final=False)
             self._commands = self._create(files.COMMANDS, self._writers_mode, fifo=True)
             # The launcher writes this file and then its command, so in this order we cannot miss both.
-            self.held_by_launcher = os.stat(files.HOLD, dir_fd=self._directory).st_size > 0
+            self.drained_by_launcher = os.stat(files.HOLD, dir_fd=self._directory).st_size > 0
         except OSError as error:
             raise self._unusable(error.strerror) from None
         asyncio.get_running_loop().add_reader(self._commands, self._read_commands)
@@ -118,8 +115,10 @@ class Control:
         except FileNotFoundError:
             return False
 
-    def _unusable(self, reason: str | None) -> ControlError:
-        return ControlError(f"cannot use the control directory {self.path}: {reason}")
+    def _unusable(self, reason: str | None) -> CommandError:
+        return CommandError(
+            f"cannot use the control directory {self.path}: {reason}. Choose another with DRAIN_CONTROL_DIR."
+        )
 
     def _open_directory(self) -> None:
         # An allocation's tasks run as different users, and its own directory keeps strangers out.

@@ -7,6 +7,7 @@ import sys
 import time
 
 from agent.base.address import ALL_INTERFACES, join_host_port, reachable_host, split_host_port
+from agent.base.errors import CommandError
 from agent.config.environment import read_environment
 from agent.config.errors import SettingsError
 from agent.control import files
@@ -17,12 +18,6 @@ _RECHECK_MS = 100
 _DESCRIBE_PATIENCE = 2.0
 
 
-class HookError(Exception):
-    def __init__(self, message: str, status: int = 1) -> None:
-        super().__init__(message)
-        self.status = status
-
-
 def run(command: str, env_file: str | None = None, as_json: bool = False) -> int:
     try:
         host, port, directory = _locate_agent(env_file)
@@ -30,7 +25,7 @@ def run(command: str, env_file: str | None = None, as_json: bool = False) -> int
             print(_status(host, port, directory, as_json or not sys.stdout.isatty()))
         else:
             print(_drain(directory) if command == "drain" else _resume(directory))
-    except HookError as error:
+    except CommandError as error:
         print(f"drain-agent {command}: {error}", file=sys.stderr)
         return error.status
     return 0
@@ -40,11 +35,11 @@ def _locate_agent(env_file: str | None) -> tuple[str, int, str]:
     try:
         variables = read_environment(env_file)[0]
     except SettingsError as error:
-        raise HookError(str(error), 2) from None
+        raise CommandError(str(error), 2) from None
     try:
         host, port = split_host_port(variables.get("DRAIN_ADMIN_LISTEN", "7711"), ALL_INTERFACES)
     except ValueError as error:
-        raise HookError(
+        raise CommandError(
             f"DRAIN_ADMIN_LISTEN is not valid: {error}. Example: DRAIN_ADMIN_LISTEN=7711", 2
         ) from None
     directory = variables.get("DRAIN_CONTROL_DIR") or files.nomad_directory() or files.private_directory(port)
@@ -63,11 +58,11 @@ class _Agent:
                 self.deadline = time.monotonic() + int(timeout.read()) + _PATIENCE
         except OSError as error:
             if error.errno in (errno.ENOENT, errno.ENXIO):
-                raise HookError(
+                raise CommandError(
                     f"no agent is running in {directory}. "
                     "Give this command the agent's DRAIN_CONTROL_DIR and DRAIN_ADMIN_LISTEN."
                 ) from None
-            raise HookError(
+            raise CommandError(
                 f"cannot use {directory}: {error.strerror}. Run this as the agent's user."
             ) from None
 
@@ -91,7 +86,7 @@ class _Agent:
             if not self.send(b""):
                 return
             if time.monotonic() > self.deadline:
-                raise HookError("the agent did not answer by its deadline")
+                raise CommandError("the agent did not answer by its deadline")
 
 
 def _drain(directory: str) -> str:
@@ -101,7 +96,7 @@ def _drain(directory: str) -> str:
     if b"drained" not in agent.state:
         time.sleep(_POLL)  # a dying process closes its files one by one
         if not agent.send(b""):  # else it was resumed the moment that it was drained
-            raise HookError("the agent ended before it was drained")
+            raise CommandError("the agent ended before it was drained")
     return "drained"
 
 
@@ -112,11 +107,11 @@ def _resume(directory: str) -> str:
     agent.send(b"resume operator")
     while not _is_in_service(state := agent.state):
         if not state:
-            raise HookError(f"the agent cannot write its state to {directory}. Ask `drain-agent status`.")
+            raise CommandError(f"the agent cannot write its state to {directory}. Ask `drain-agent status`.")
         if b"final" in state:
-            raise HookError("the agent has been told to stop, so its drain is final")
+            raise CommandError("the agent has been told to stop, so its drain is final")
         if time.monotonic() > agent.deadline or not agent.send(b""):
-            raise HookError("the agent did not resume")
+            raise CommandError("the agent did not resume")
         time.sleep(_POLL)
     return "resumed"
 
@@ -136,11 +131,11 @@ def _status(host: str, port: int, directory: str, as_json: bool) -> str:
             status = json.loads(answer.read(1 << 20).partition(b"\r\n\r\n")[2])
         fields = {"phase": status["phase"], **status}
     except OSError as error:
-        raise HookError(
+        raise CommandError(
             f"no agent answers on {address} (DRAIN_ADMIN_LISTEN): {error.strerror or error}"
         ) from None
     except (ValueError, KeyError, TypeError):
-        raise HookError(f"what answers on {address} (DRAIN_ADMIN_LISTEN) is not an agent") from None
+        raise CommandError(f"what answers on {address} (DRAIN_ADMIN_LISTEN) is not an agent") from None
     if fields["phase"] in ("withdrawing", "shedding", "drained") and (oldest := _describe(directory)):
         fields["oldest"] = json.loads(oldest)
     if as_json:
@@ -168,5 +163,5 @@ def _describe(directory: str) -> bytes | None:
             time.sleep(_POLL)
         with open(path, "rb") as file:
             return file.read()
-    except (HookError, OSError):
+    except (CommandError, OSError):
         return None

@@ -12,9 +12,10 @@ from pyroute2 import NetlinkError
 
 from agent.base import capabilities
 from agent.base.capabilities import Capability
+from agent.base.errors import CommandError
 from agent.config.settings import SettingsError, load_settings
 from agent.tools.intercept import firewall, routing
-from agent.tools.intercept.plan import Diversion, InterceptError, plan, usable_families
+from agent.tools.intercept.plan import Diversion, plan, usable_families
 
 # The kernel shows this setting in the machine's first network namespace, and in no other.
 HOST_ONLY_SETTING = Path("/proc/sys/net/core/netdev_max_backlog")
@@ -42,7 +43,7 @@ def main(argv: list[str]) -> int:
     except SettingsError as error:
         print(*(f"drain-agent: {problem}" for problem in error.problems), sep="\n", file=sys.stderr)
         return 2
-    except InterceptError as error:
+    except CommandError as error:
         print(f"drain-agent: {error}.", file=sys.stderr)
         return error.status
     return 0
@@ -51,15 +52,13 @@ def main(argv: list[str]) -> int:
 def _read_plan(env_file: str | None) -> list[Diversion]:
     settings = load_settings(env_file, check_machine=False)
     if not settings.transparent:
-        raise InterceptError(
-            "the rules work only with DRAIN_TRANSPARENT=true. Set it here and on the agent", 2
-        )
+        raise CommandError("the rules work only with DRAIN_TRANSPARENT=true. Set it here and on the agent", 2)
     return plan(settings.all_ports, usable_families())
 
 
 def _install(diversions: list[Diversion]) -> None:
     if HOST_ONLY_SETTING.exists():
-        raise InterceptError(
+        raise CommandError(
             "this is the host's own network, where the rules would outlive the app and steer whatever "
             "takes its port next. Give the app a network of its own (no hostNetwork on Kubernetes, "
             "bridge mode on Nomad), or use DRAIN_APP_SOURCE=local instead of DRAIN_TRANSPARENT",
@@ -91,7 +90,7 @@ def _remove() -> None:
 
 def _enable_capability() -> None:
     if not capabilities.enable(Capability.NET_ADMIN):
-        raise InterceptError(f"intercept needs the capability NET_ADMIN. {capabilities.HOW_TO_GET}")
+        raise CommandError(f"intercept needs the capability NET_ADMIN. {capabilities.HOW_TO_GET}")
 
 
 @contextlib.contextmanager
@@ -107,4 +106,4 @@ def _explaining(features: str) -> Iterator[None]:
             advice = ". NET_ADMIN must be held in the user namespace that owns this network"
         else:
             advice = ""
-        raise InterceptError(f"the kernel refused the rules: {reason}{advice}") from None
+        raise CommandError(f"the kernel refused the rules: {reason}{advice}") from None

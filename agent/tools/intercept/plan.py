@@ -8,17 +8,10 @@ from ipaddress import ip_address
 from socket import AF_INET, AF_INET6, AddressFamily
 
 from agent.base.address import ALL_INTERFACES, LOOPBACK
+from agent.base.errors import CommandError
 from agent.base.ports import Port
 
 LOOPBACKS = {AF_INET: LOOPBACK, AF_INET6: "::1"}
-
-
-class InterceptError(Exception):
-    """The status is 2 for what the user asked wrongly, and 1 for what the machine lacks."""
-
-    def __init__(self, message: str, status: int = 1) -> None:
-        super().__init__(message)
-        self.status = status
 
 
 @dataclass(frozen=True)
@@ -59,5 +52,5 @@ def _listening_on(host: str) -> Iterator[tuple[AddressFamily, str | None]]:
         # The listener also takes the least of a name's addresses, which puts IPv4 first.
         family, *_, (address, *_) = min(socket.getaddrinfo(host, None, type=socket.SOCK_STREAM))
     except OSError as error:
-        raise InterceptError(f"cannot look up the listener's host {host}: {error.strerror}", 2) from None
+        raise CommandError(f"cannot look up the listener's host {host}: {error.strerror}", 2) from None
     yield family, None if ip_address(address).is_unspecified else str(address)

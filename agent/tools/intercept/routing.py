@@ -13,7 +13,8 @@ from typing import Any
 
 from pyroute2 import IPRoute
 
-from agent.tools.intercept.plan import LOOPBACKS, InterceptError
+from agent.base.errors import CommandError
+from agent.tools.intercept.plan import LOOPBACKS
 
 TABLE = 7712
 PRIORITY = 7712  # ahead of the main table's 32766
@@ -35,7 +36,7 @@ def check_table_is_free() -> None:
         owners = {rule.get("protocol") for rule in _rules(netlink)}
         owners |= {route["proto"] for route in _routes(netlink)}
     if owners - {OWNER}:
-        raise InterceptError(f"something else uses routing table {TABLE} here, so nothing was changed")
+        raise CommandError(f"something else uses routing table {TABLE} here, so nothing was changed")
 
 
 def set_ports(wanted: set[AppPort]) -> None:

@@ -6,8 +6,8 @@ import signal
 import sys
 from dataclasses import asdict
 
+from agent.base.errors import CommandError
 from agent.tools.traffic import outputs, page
-from agent.tools.traffic.instance import InstanceError
 from agent.tools.traffic.redeploy import AGENT_SETTINGS, ROUTER_LAG, SHUTDOWN_DELAY, Redeploy, redeploy
 from agent.tools.traffic.terminal import paint, say, summary, table
 
@@ -37,7 +37,7 @@ def main(argv: list[str]) -> int:
     except asyncio.CancelledError:
         say(sys.stderr, "\nThe demo was stopped.\n")
         return 128 + signals[0]
-    except (InstanceError, OSError) as error:
+    except (CommandError, OSError) as error:
         say(sys.stderr, f"drain-agent demo: {error}\n")
         return 1
 

@@ -15,16 +15,13 @@ from typing import Any, Self
 import aiohttp
 
 from agent.base.address import LOOPBACK
+from agent.base.errors import CommandError
 from agent.config.env_file import OUR_PREFIXES
 
 # -P keeps a folder named "agent" in the current directory from being taken for this package.
 PYTHON = (sys.executable, "-P", "-m")
 START_TIMEOUT = 30
 EXIT_TIMEOUT = 30
-
-
-class InstanceError(Exception):
-    pass
 
 
 class Instance:
@@ -126,9 +123,9 @@ class Instance:
             holder.close()
         return port
 
-    def _error(self, what: str) -> InstanceError:
+    def _error(self, what: str) -> CommandError:
         log = (self._folder / "log").read_text(errors="replace").splitlines()
-        return InstanceError("\n  ".join([f"{self._name} {what}", *log[-20:]]))
+        return CommandError("\n  ".join([f"{self._name} {what}", *log[-20:]]))
 
 
 def _clean_environment() -> dict[str, str]:

@@ -6,7 +6,8 @@ import signal
 import sys
 from collections.abc import Iterator
 
-from agent.base.capabilities import CapabilityError, enable_steering
+from agent.base.capabilities import enable_steering
+from agent.base.errors import CommandError
 from agent.base.printable import encodable, printable
 from agent.config.settings import Settings, SettingsError, load_settings
 from agent.consul.diagnosis import Finding, diagnose
@@ -74,7 +75,7 @@ async def _app(settings: Settings, command: list[str]) -> list[Result]:
     if settings.transparent:
         try:
             enable_steering()
-        except CapabilityError as error:
+        except CommandError as error:
             return [Result("FAIL", "Transparent mode", "the app cannot be dialled", str(error))]
     return await (try_app(command, settings) if command else check_app(settings))
 

@@ -11,7 +11,8 @@ from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
 
 from agent.base.ports import Port
-from agent.config.settings import MAIN_PORT, Settings
+from agent.config.settings import Settings
+from agent.config.variables import port_variable
 from agent.protocols.http2 import frames
 from agent.tools.validate.result import Result
 from agent.workload import dial, probe
@@ -50,7 +51,7 @@ async def send_request(port: Port, settings: Settings) -> list[Result]:
     if answer:
         fix = "It may only dislike the Host header. Try a request through the agent."
         return [Result("warn", subject, answer, fix)]
-    fix = f"If it speaks another protocol, set {_variable(port, 'PROTOCOL')}=tcp."
+    fix = f"If it speaks another protocol, set {port_variable(port.name, 'PROTOCOL')}=tcp."
     return [Result("warn", subject, f"gave no HTTP answer within {settings.app_check_timeout:g}s", fix)]
 
 
@@ -60,7 +61,7 @@ async def _wrong_offer(
     """The agent translates nothing, so the app must speak what clients pick from its offer."""
     if not port.tls or (port.app_tls and not port.tls_alpn):
         return None
-    variable, offer = _variable(port, "TLS_ALPN"), port.tls_alpn or ("http/1.1",)
+    variable, offer = port_variable(port.name, "TLS_ALPN"), port.tls_alpn or ("http/1.1",)
     if answer == SPEAKS_HTTP2:
         detail = "speaks only HTTP/2, but clients are offered HTTP/1.1"
         wrong = Result("warn" if "h2" in offer else "FAIL", subject, detail, f"Set {variable}=h2.")
@@ -78,14 +79,15 @@ def _mismatches(subject: str, port: Port, as_set: HttpCheck, works: HttpCheck) -
     if works.proxy_header and not as_set.proxy_header:
         fix = "Set DRAIN_SEND_PROXY_PROTOCOL=true, unless a balancer in front sends the header."
         yield Result("warn", subject, "answers only after a PROXY header", fix)
-    app_tls = _variable(port, "APP_TLS")
+    app_tls = port_variable(port.name, "APP_TLS")
     if as_set.tls and not works.tls:
         yield Result("FAIL", subject, "does not speak TLS", f"Unset {app_tls}.")
     elif works.tls and not as_set.tls and port.tls:
         yield Result("FAIL", subject, "speaks TLS, but would be sent plain text", f"Set {app_tls}=true.")
     elif works.tls and not as_set.tls:
         detail = "speaks TLS, which the agent does not end, so it cannot ask these connections to leave"
-        fix = f"Set {_variable(port, 'TLS_CERT')}, {_variable(port, 'TLS_KEY')} and {app_tls}=true."
+        cert, key = port_variable(port.name, "TLS_CERT"), port_variable(port.name, "TLS_KEY")
+        fix = f"Set {cert}, {key} and {app_tls}=true."
         yield Result("warn", subject, detail, fix)
 
 
@@ -124,7 +126,3 @@ async def _ask_in_http2(way: HttpCheck, transparent: bool) -> str:
             if any(header[-4:]):  # no stream has been opened, so no frame can name one
                 raise ValueError("not HTTP/2")
             await reader.readexactly(int.from_bytes(header[:3]))
-
-
-def _variable(port: Port, field: str) -> str:
-    return f"DRAIN_{field}" if port.name == MAIN_PORT else f"DRAIN_PORTS__{port.name.upper()}__{field}"

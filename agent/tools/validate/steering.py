@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from pyroute2 import NetlinkError
 
+from agent.base.errors import CommandError
 from agent.config.settings import Settings
 from agent.tools.intercept import routing
-from agent.tools.intercept.plan import InterceptError, plan, usable_families
+from agent.tools.intercept.plan import plan, usable_families
 from agent.tools.validate.result import Result
 
 _FIX = "Run `drain-agent intercept` with these settings, in the app's network."
@@ -18,7 +19,7 @@ def check_steering(settings: Settings) -> Iterator[Result]:
         return
     try:
         wanted, installed = plan(settings.all_ports, usable_families()), routing.installed()
-    except (InterceptError, NetlinkError, OSError) as error:
+    except (CommandError, NetlinkError, OSError) as error:
         yield Result("?", "Steering", f"cannot tell whether `intercept` has been run ({error})")
         return
     missing = {(each.family, each.app_port) for each in wanted} - installed
