@@ -9,7 +9,7 @@ import pytest
 
 from agent.base.ports import Address
 from agent.workload import bypass
-from tests.support.messages import GET
+from tests.support.messages import GET, OK
 from tests.support.net import free_port, until, wait_until
 
 # Accepts on argv[1], and dials itself at each further argument.
@@ -71,8 +71,9 @@ def test_the_report_counts_them_with_a_warning_and_stays_clean(serve, raw_app):
             stack.callback(raw_app.pair(raw_app.port, GET)[0].close)
         agent.signal()
         (warning,) = wait_until(lambda: [line for line in agent.logs if "fix" in line])
-        for client, _ in relayed:
-            client.reset()
+        for client, app in relayed:
+            app.send(OK)
+            client.expect(b"HTTP/1.1 200").reset()
         assert agent.wait() == 0
     assert (agent.report["bypassed_connections"], agent.report["outcome"]) == (2, "clean")
     assert (warning["level"], "DRAIN_LISTEN" in warning["fix"]) == ("warning", True)
