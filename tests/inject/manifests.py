@@ -11,6 +11,7 @@ from agent.inject.refusal import RefusalError
 
 IMAGE = "example.com/drain-agent:1"
 WAIT = {"httpGet": {"path": "/wait", "port": 7711}}
+PROBE = {"httpGet": {"path": "/health", "port": "http"}}
 
 
 def container(name="web", port=8080, port_name="http", **fields):
@@ -24,7 +25,47 @@ def workload(*containers, kind="Deployment", name="web", annotations=None, **pod
         metadata["annotations"] = {f"drain-agent/{key}": value for key, value in annotations.items()}
     template = {"metadata": metadata, "spec": {"containers": list(containers) or [container()], **pod}}
     spec = {"selector": {"matchLabels": {"app": name}}, "template": template}
-    return {"apiVersion": "apps/v1", "kind": kind, "metadata": {"name": name}, "spec": spec}
+    if kind == "Pod":
+        return {"apiVersion": "v1", "kind": kind, **template, "metadata": {"name": name, **metadata}}
+    version = "argoproj.io/v1alpha1" if kind == "Rollout" else "apps/v1"
+    return {"apiVersion": version, "kind": kind, "metadata": {"name": name}, "spec": spec}
+
+
+def template_of(workload):
+    return workload["spec"].get("template", workload)
+
+
+def with_hook(handler, **fields):
+    hooks = {"postStart": {"sleep": {"seconds": 1}}, "preStop": handler}
+    return workload(container(lifecycle=hooks), **fields)
+
+
+def with_annotations(owner, annotations):
+    owner["metadata"].setdefault("annotations", {}).update(annotations)
+    return owner
+
+
+def with_pod_annotations(workload, annotations):
+    with_annotations(template_of(workload), annotations)
+    return workload
+
+
+def with_labels(workload, **labels):
+    template_of(workload)["metadata"]["labels"].update(labels)
+    return workload
+
+
+def owned(workload, kind):
+    workload["metadata"]["ownerReferences"] = [{"kind": kind, "name": "web", "controller": True}]
+    return workload
+
+
+def pod_address(name):
+    return {"name": name, "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}
+
+
+def other(api_version, kind, name="other", **spec):
+    return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec}
 
 
 def service(*targets, name="web", app="web", **spec):
@@ -57,10 +98,13 @@ class Injected:
     def __init__(self, *objects, **options):
         result = inject_text(written(*objects), **options)
         self.text, self.notes, self.objects = result.text, "\n".join(result.notes), read(result.text)
-        self.pod = self.objects[0]["spec"]["template"]["spec"]
+        template = template_of(self.objects[0])
+        self.pod, self.annotations = template["spec"], template["metadata"]["annotations"]
         self.containers = {each["name"]: each for each in self.pod["containers"] + self.pod["initContainers"]}
         self.agent = self.containers["drain-agent"]
-        self.env = {variable["name"]: variable["value"] for variable in self.agent["env"]}
+        self.env = {
+            variable["name"]: variable["value"] for variable in self.agent["env"] if "value" in variable
+        }
         self.ports = {
             port.get("name"): (name, port["containerPort"])
             for name, each in self.containers.items()

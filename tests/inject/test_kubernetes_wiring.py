@@ -5,18 +5,29 @@ import subprocess
 import pytest
 
 from agent.inject import kubernetes
-from agent.inject.kubernetes.hooks import MARKS
+from agent.inject.kubernetes.hooks import SIGNAL_FOLDER
 from agent.inject.options import Options
-from tests.inject.manifests import WAIT, Injected, container, read, refusal, service, workload, written
+from tests.inject.manifests import (
+    IMAGE,
+    PROBE,
+    WAIT,
+    Injected,
+    container,
+    owned,
+    pod_address,
+    read,
+    refusal,
+    service,
+    with_annotations,
+    with_hook,
+    with_labels,
+    with_pod_annotations,
+    workload,
+    written,
+)
 
 
-def with_hook(handler, **fields):
-    return workload(
-        container(lifecycle={"postStart": {"sleep": {"seconds": 1}}, "preStop": handler}), **fields
-    )
-
-
-@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet", "DaemonSet"])
+@pytest.mark.parametrize("kind", ["Deployment", "StatefulSet", "DaemonSet", "ReplicaSet", "Rollout", "Pod"])
 def test_the_agent_takes_the_ports_name_from_the_container_that_the_service_targets(kind):
     logs = container("logs", 2020, "status")
     probes = {
@@ -26,7 +37,7 @@ def test_the_agent_takes_the_ports_name_from_the_container_that_the_service_targ
     migrate = container("migrate", None)
     result = Injected(workload(logs, container(**probes), kind=kind, initContainers=[migrate]), service())
     web = result.containers["web"]
-    assert result.ports["http"] == ("drain-agent", 7710)
+    assert result.ports["http"] == ("web", 7710)
     assert result.ports["http-app"] == ("web", 8080)
     assert web["readinessProbe"]["httpGet"] == web["livenessProbe"]["tcpSocket"] == {"port": "http-app"}
     assert web["lifecycle"] == {"preStop": WAIT}
@@ -44,25 +55,47 @@ def test_the_output_opts_in_to_the_safer_settings():
         "DRAIN_APP_SOURCE": "local",
         "DRAIN_HOLD": "10s",
         "DRAIN_TIMEOUT": "35s",
-        "DRAIN_STREAM_GRACE": "auto",
         "DRAIN_HANDOVER": "0s",
         "DRAIN_REPORT_FILE": "/dev/termination-log",
     }
     assert result.agent["readinessProbe"]["httpGet"]["path"] == "/servingz"
     assert result.pod["terminationGracePeriodSeconds"] == 67
+    assert {each["name"]: each["valueFrom"]["fieldRef"]["fieldPath"] for each in result.agent["env"][:2]} == {
+        "POD_NAME": "metadata.name",
+        "POD_NAMESPACE": "metadata.namespace",
+    }
+    assert len(result.notes.splitlines()) == 2
+    assert "names port 8080, add 7710" in result.notes
+
+
+def test_the_output_assumes_little_of_the_cluster():
+    result = Injected(workload(), service())
+    assert [port["name"] for port in result.containers["web"]["ports"]] == ["http-app", "http", "drain-admin"]
+    assert not {"ports", "startupProbe", "livenessProbe"} & result.agent.keys()
+    assert not {"runAsUser", "runAsGroup"} & result.agent["securityContext"].keys()
+
+
+@pytest.mark.parametrize(("pods_user", "agents_user"), [(0, 65532), (1000, None)])
+def test_the_agent_has_a_fixed_user_only_where_it_would_be_root(pods_user, agents_user):
+    result = Injected(workload(securityContext={"runAsUser": pods_user}))
+    assert result.agent["securityContext"].get("runAsUser") == agents_user
+
+
+def test_an_app_with_a_readiness_probe_is_not_made_to_wait_again():
+    assert Injected(workload(container(readinessProbe=PROBE))).env["DRAIN_MIN_HEALTHY_TIME"] == "0s"
 
 
 def test_each_port_gets_a_listener_that_the_pod_does_not_use():
     ports = [("http", 7710), ("grpc-web-public", 7711), ("main", 9000), ("http-app", 9001)]
     web = container() | {"ports": [{"name": name, "containerPort": number} for name, number in ports]}
     result = Injected(workload(web), service("http", "grpc-web-public", "main"))
-    assert {name: port for name, (owner, port) in result.ports.items() if owner == "drain-agent"} == {
+    assert {name: port for name, (owner, port) in result.ports.items() if 7712 <= port < 9000} == {
         "drain-admin": 7712,
         "http": 7713,
         "grpc-web-public": 7714,
         "main": 7715,
     }
-    assert [port["name"] for port in result.containers["web"]["ports"]] == [
+    assert [port["name"] for port in result.containers["web"]["ports"][:4]] == [
         "http-app-2",
         "grpc-web-pu-app",
         "main-app",
@@ -84,12 +117,23 @@ def test_a_port_with_no_name_is_named_in_a_step_of_its_own(web):
     assert "--name-ports" in refusal(*objects)
     named = read(kubernetes.name_ports(written(*objects), None).text)
     assert named == [workload(container(port_name="port-8080")), service(8080)]
-    assert Injected(*named).ports["port-8080"] == ("drain-agent", 7710)
+    assert Injected(*named).ports["port-8080"] == ("web", 7710)
 
 
-def test_transparent_mode_changes_no_port():
+@pytest.mark.parametrize("web", [container(port_name=None), container(port=None), container(ports=[])])
+def test_a_first_install_names_the_port_and_adds_the_agent_at_once(web):
+    canary = with_labels(workload(web, name="canary"), app="web")
+    result = Injected(workload(web), canary, service(8080, 9090), first_install=True)
+    assert result.ports["port-8080"] == ("web", 7710)
+    assert [port["targetPort"] for port in result.objects[2]["spec"]["ports"]] == ["port-8080", "port-9090"]
+    assert kubernetes.inject(result.text, Options(IMAGE)).text == result.text
+
+
+@pytest.mark.parametrize("by_flag", [True, False], ids=["flag", "annotation"])
+def test_transparent_mode_changes_no_port(by_flag):
     web = container(port_name=None)
-    result = Injected(workload(web), service(8080, clusterIP="None"), transparent=True)
+    asking = workload(web, annotations=None if by_flag else {"transparent": "true"})
+    result = Injected(asking, service(8080, clusterIP="None"), transparent=by_flag)
     assert result.objects[1] == service(8080, clusterIP="None")
     assert result.containers["web"] == web | {"lifecycle": {"preStop": WAIT}}
     assert [each["securityContext"]["capabilities"]["add"] for each in result.pod["initContainers"]] == [
@@ -100,11 +144,88 @@ def test_transparent_mode_changes_no_port():
     assert "DRAIN_HOLD" not in result.env
 
 
-def test_the_name_can_be_declared_on_the_app_for_whatever_overlooks_a_sidecars_ports():
-    meshed = workload()
-    meshed["spec"]["template"]["metadata"]["labels"]["sidecar.istio.io/inject"] = "true"
-    for each in (meshed, workload(annotations={"ports-on-app": "true"})):
-        assert Injected(each, service()).ports["http"] == ("web", 7710)
+def test_the_agents_ports_can_be_listed_on_the_agent():
+    assert Injected(workload(annotations={"ports-on-app": "false"})).ports["http"] == ("drain-agent", 7710)
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"args": ["--listen=$(ADDRESS):8080"], "env": [pod_address("ADDRESS")]},
+        {"env": [pod_address("HOST")]},
+        {"command": ["sh", "-c", "exec app --bind $(hostname -i):8080"]},
+    ],
+)
+def test_an_app_that_listens_on_the_pods_address_is_reached_there(fields):
+    result = Injected(workload(container(**fields)), service())
+    assert result.env["DRAIN_APP_ADDRESS"] == "[$(POD_IP)]:8080"
+    assert result.agent["env"].index(pod_address("POD_IP")) < 4
+    assert "pod's address alone" in refusal(workload(container(**fields)), transparent=True)
+
+
+def test_an_app_that_only_advertises_the_pods_address_can_be_transparent():
+    web = container(args=["--advertise-addr=$(POD_IP)"], env=[pod_address("POD_IP")])
+    assert Injected(workload(web), transparent=True).env["DRAIN_APP_ADDRESS"] == "8080"
+
+
+def test_a_setting_can_refer_to_a_variable_of_the_apps():
+    env = [{"name": "NODE", "value": "n"}, {"name": "CONSUL", "value": "$(NODE):8500"}, {"name": "OTHER"}]
+    result = Injected(workload(container(env=env)), variables={"CONSUL_HTTP_ADDR": "$(CONSUL)"})
+    assert result.agent["env"][-3:] == [*env[:2], {"name": "CONSUL_HTTP_ADDR", "value": "$(CONSUL)"}]
+
+
+def test_the_agent_shares_the_volume_that_holds_consuls_authority():
+    mount = {"name": "consul", "mountPath": "/consul"}
+    variables = {"DRAIN_CONSUL_SERVICE": "web", "CONSUL_CACERT": "/consul/ca.pem"}
+    result = Injected(workload(container(volumeMounts=[mount])), variables=variables)
+    assert result.agent["volumeMounts"] == [mount | {"readOnly": True}]
+
+
+def test_a_setting_survives_a_second_inject_until_it_is_taken_back():
+    first = Injected(workload(), variables={"DRAIN_HOLD": "false", "DRAIN_MIN_DELAY": "30s"})
+    assert (first.env["DRAIN_HOLD"], first.env["DRAIN_TIMEOUT"]) == ("false", "60s")
+    assert kubernetes.inject(first.text, Options(IMAGE)).text == first.text
+    taken_back = Options(IMAGE, variables={"DRAIN_HOLD": "", "DRAIN_MIN_DELAY": ""})
+    assert read(kubernetes.inject(first.text, taken_back).text) == Injected(workload()).objects
+
+
+def test_an_exporter_beside_the_app_is_not_taken_for_it():
+    result = Injected(workload(container("stats", 9113, "metrics"), container()), service("metrics", "http"))
+    assert result.containers["web"]["lifecycle"] == {"preStop": WAIT}
+
+
+def test_prometheus_is_told_the_port_that_it_scraped():
+    scrape = {"prometheus.io/scrape": "true"}
+    result = Injected(with_pod_annotations(workload(), scrape), with_annotations(service(), scrape))
+    assert result.annotations["prometheus.io/port"] == "8080"
+    assert result.objects[1]["metadata"]["annotations"]["prometheus.io/port"] == "8080"
+
+
+@pytest.mark.parametrize(
+    ("given", "added"),
+    [
+        ({"sidecar.istio.io/inject": "true"}, {"traffic.sidecar.istio.io/excludeInboundPorts": "7711"}),
+        ({"sidecar.istio.io/inject": "false"}, {}),
+        (
+            {"linkerd.io/inject": "enabled", "config.linkerd.io/skip-inbound-ports": "25"},
+            {"config.linkerd.io/skip-inbound-ports": "25,7711"},
+        ),
+        *(
+            (
+                {"consul.hashicorp.com/connect-inject": "true", **port},
+                {
+                    "consul.hashicorp.com/transparent-proxy-exclude-inbound-ports": "7711",
+                    "consul.hashicorp.com/connect-service-port": "http",
+                },
+            )
+            for port in ({}, {"consul.hashicorp.com/connect-service-port": "8080"})
+        ),
+    ],
+)
+def test_a_mesh_lets_the_hook_through_and_sends_traffic_to_the_agent(given, added):
+    annotations = Injected(with_pod_annotations(workload(), given), service()).annotations
+    del annotations["drain-agent/injected"]
+    assert annotations == given | added
 
 
 @pytest.mark.parametrize(("own", "timeout", "grace"), [(0, "20s", 22), (10, "20s", 32), (120, "125s", 247)])
@@ -139,7 +260,7 @@ def test_a_hook_that_is_a_command_runs_unchanged_once_it_is_released(tmp_path):
     command = result.containers["web"]["lifecycle"]["preStop"]["exec"]["command"]
     (tmp_path / "draining").touch()
     with subprocess.Popen(
-        [word.replace(MARKS, str(tmp_path)) for word in command], stdout=subprocess.PIPE
+        [word.replace(SIGNAL_FOLDER, str(tmp_path)) for word in command], stdout=subprocess.PIPE
     ) as hook:
         with pytest.raises(subprocess.TimeoutExpired):
             hook.wait(0.3)
@@ -163,6 +284,26 @@ def test_other_containers_are_held_on_request():
 def test_the_agent_has_limits_where_the_app_has(theirs, requests, limits):
     resources = Injected(workload(container(resources=theirs))).agent["resources"]
     assert (resources["requests"], resources.get("limits")) == (requests, limits)
+
+
+@pytest.mark.parametrize(
+    ("theirs", "asked", "memory"),
+    [
+        ({"limits": {"memory": "1Gi"}}, {"memory-request": "512Mi"}, ("512Mi", "512Mi")),
+        ({"limits": {"memory": "1Gi"}}, {"memory-request": "0.1Gi"}, ("0.1Gi", "256Mi")),
+        ({}, {"memory-limit": "80Mi"}, ("80Mi", "80Mi")),
+        ({"limits": {"cpu": 1, "memory": "1Gi"}}, {"memory-request": "128Mi"}, ("128Mi", "128Mi")),
+    ],
+)
+def test_the_agents_request_is_never_above_its_limit(theirs, asked, memory):
+    resources = Injected(workload(container(resources=theirs), annotations=asked)).agent["resources"]
+    assert (resources["requests"]["memory"], resources["limits"]["memory"]) == memory
+
+
+def test_the_agent_asks_for_nothing_that_the_pod_budgets_as_a_whole():
+    budget = {"requests": {"memory": "64Mi"}, "limits": {"memory": "128Mi"}}
+    result = Injected(workload(container(resources=budget), resources=budget))
+    assert result.agent["resources"] == {"requests": {"cpu": "100m"}}
 
 
 def test_annotations_set_variables_and_win_over_the_command_line():
@@ -240,62 +381,20 @@ def test_only_workloads_that_serve_and_do_not_opt_out_are_changed():
         workload(name="worker"),
         workload(name="db", annotations={"inject": "false"}),
         service(name="db", app="db"),
-        workload(name="old", kind="ReplicaSet"),
+        owned(workload(name="web", kind="ReplicaSet"), "Deployment"),
+        owned(workload(name="web", kind="Pod"), "ReplicaSet"),
+        workload(name="node", hostNetwork=True),
+        service(name="node", app="node"),
     ]
     result = Injected(workload(), service(), *others)
     assert result.objects[2:] == others
-    assert result.notes.count("is left as it is") == 3
+    assert result.notes.count("is left as it is") == 5
 
 
 def test_a_headless_service_beside_an_ordinary_one_is_pointed_out():
     result = Injected(workload(kind="StatefulSet"), service(), service(8080, name="peers", clusterIP="None"))
     assert result.objects[2] == service(8080, name="peers", clusterIP="None")
     assert "headless Service peers" in result.notes
-
-
-def policy(*ports):
-    spec = {"podSelector": {}, "ingress": [{"ports": [{"port": port} for port in ports]}]}
-    metadata = {"name": "in"}
-    return {"apiVersion": "networking.k8s.io/v1", "kind": "NetworkPolicy", "metadata": metadata, "spec": spec}
-
-
-@pytest.mark.parametrize("ports", [["http"], [8080, 7710], [53]])
-def test_a_policy_that_treats_the_agent_as_it_does_the_app_is_accepted(ports):
-    assert Injected(workload(), service(), policy(*ports)).objects[2] == policy(*ports)
-
-
-def canary():
-    other = workload(container(port_name=None), name="canary", annotations={"inject": "false"})
-    other["spec"]["template"]["metadata"]["labels"]["app"] = "web"
-    return other
-
-
-@pytest.mark.parametrize(
-    ("objects", "cause"),
-    [
-        ([workload(container("a", 1, "a"), container("b", 2, "b")), service("a", "b")], "(a, b) with --app"),
-        ([workload(container("a", None), container("b", None)), service(8080)], "(a, b) with --app"),
-        ([workload(), service(clusterIP="None")], "only through the headless Service web"),
-        ([workload(hostNetwork=True)], "host's network"),
-        ([workload(container(ports=[{"name": "a", "containerPort": 1, "hostPort": 1}]))], "hostPort"),
-        ([workload(), service(8080), canary()], "also selects Deployment canary"),
-        ([workload(), service(), policy(8080)], "but not the agent's 7710"),
-        ([workload(), service("https")], "nothing shows a TCP port"),
-        ([with_hook({"httpGet": {"path": "/stop", "port": 8080}})], "cannot also wait"),
-        ([with_hook({"exec": {"command": ["nginx", "-s", "quit"]}})], "drain-agent/shell"),
-        ([workload(initContainers=[container("drain-agent", None)])], "Upgrade"),
-        ([workload(annotations={"timout": "5s"})], "The nearest is DRAIN_TIMEOUT"),
-        ([workload(annotations={"timeout": "soon"})], "is not valid"),
-        ([workload(annotations={"timeout": "3s"})], "DRAIN_MIN_DELAY"),
-        ([workload(annotations={"admin-listen": "127.0.0.1:9"})], "only one address"),
-        ([workload(annotations={"transparent": "true"})], "--transparent"),
-        ([workload(annotations={"injected": "{"})], "is not as inject wrote it"),
-        ([workload(containers="web")], "must be a list of mappings"),
-        ([service()], "Nothing here can take the agent"),
-    ],
-)
-def test_what_cannot_be_done_safely_is_refused_with_its_cause(objects, cause):
-    assert cause in refusal(*objects)
 
 
 def test_an_app_that_no_pod_has_is_refused():

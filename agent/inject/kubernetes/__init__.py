@@ -1,81 +1,120 @@
-"""`inject` and `uninject` for Kubernetes.
+"""`inject` and `uninject` for Kubernetes manifests.
 
 The objects are changed as data (wiring.py), and the differences are then spliced into the text (splice.py).
 """
 
+from collections import defaultdict
 from dataclasses import replace
 
 from agent.inject.edits import Result
-from agent.inject.kubernetes import port_names, record, routes, wiring, wishes
-from agent.inject.kubernetes.objects import WORKLOADS, Manifest, Object
+from agent.inject.kubernetes import annotations, commands, port_names, record, routes, services, wiring
+from agent.inject.kubernetes.manifest import Manifest
+from agent.inject.kubernetes.neighbours import Neighbours
+from agent.inject.kubernetes.objects import Object
 from agent.inject.options import Options
 from agent.inject.refusal import RefusalError
-
-_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 def inject(text: str, options: Options) -> Result:
     manifest = Manifest(text)
-    workloads, notes = _choose(manifest, options.app)
+    neighbours = Neighbours(manifest.objects)
+    workloads, notes = _choose(manifest, neighbours, options.app)
+    changes: list[services.ServiceChange] = []
     for workload in workloads:
-        asked = options
-        # To inject again is to start from the original, with all that was asked for before.
-        if earlier := record.read(workload.template):
-            variables = {**wiring.variables_given(workload, earlier), **options.variables}
-            transparent = options.transparent or earlier.transparent
-            asked = replace(
-                options, app=options.app or earlier.app, transparent=transparent, variables=variables
-            )
-            wiring.remove(workload, earlier)
-        told: list[str] = []
-        target = _target(manifest, workload, asked.app, asked.transparent, earlier, told)
-        told = [*wiring.add(manifest, target, asked), *told]
-        if workload.keep_if_unchanged():
+        earlier = record.read(workload.template)
+        try:
+            outcome = wiring.add(workload, neighbours, _start_over(workload, earlier, options), earlier)
+        except routes.UnnamedPortError as unnamed:
+            raise commands.ways_to_name_ports(unnamed.cause, workloads, options) from None
+        changes += outcome.service_changes
+        if manifest.keep_if_unchanged(workload):
             notes.append(f"{workload} has the agent already.")
         else:
-            verb = "replaced" if earlier else "added"
-            notes.append(f"{workload}: {verb} the agent, as a sidecar in front of {target.app['name']}.")
-            notes += [f"  {note}" for note in [*told, *_live_object_warning(workload)]]
+            notes.append(
+                f"{workload}: {'replaced' if earlier else 'added'} the agent in front of {outcome.app}."
+            )
+            notes += [f"  {note}" for note in [*outcome.notes, *_live_object_notes(workload)]]
+    _check_shared_services(manifest, neighbours, changes)
+    for change in dict.fromkeys(changes):
+        services.apply(change)
+        if isinstance(change, services.Retarget) and not options.first_install:
+            notes.append(
+                f"{change.service} now targets the name {change.name} in place of {change.number}. "
+                "If the running pods do not have that name yet, roll out your own manifest first."
+            )
     return Result(manifest.rewritten(), notes)
 
 
 def uninject(text: str) -> Result:
     manifest, notes = Manifest(text), []
-    for workload in manifest.of_kind(*WORKLOADS):
+    for workload in manifest.workloads:
         if recorded := record.read(workload.template):
             wiring.remove(workload, recorded)
-            notes.append(
-                f"{workload}: took out the agent, and put back the port names, hooks and grace period."
-            )
-            notes += [f"  {note}" for note in _live_object_warning(workload)]
-    for service in manifest.of_kind("Service"):
+            notes.append(f"{workload}: took out the agent.")
+            notes += [f"  {note}" for note in _live_object_notes(workload)]
+    for service in manifest.services:
         if recorded := record.read(service.fields):
-            port_names.restore_service(service, recorded)
-            notes.append(f"{service} targets the app's port by its number again.")
+            services.restore(service, recorded)
+            notes.append(f"{service} is as it was before inject.")
     return Result(manifest.rewritten(), notes or ["Nothing here was added by inject, so nothing changed."])
 
 
 def name_ports(text: str, app: str | None) -> Result:
-    """The step before `inject` for ports that have no name. It adds nothing but names."""
+    """This is the step before `inject` for running pods whose ports have no name. It adds only names."""
     manifest = Manifest(text)
-    workloads, notes = _choose(manifest, app)
+    neighbours = Neighbours(manifest.objects)
+    workloads, notes = _choose(manifest, neighbours, app)
     for workload in workloads:
-        if record.read(workload.template):
+        if record.read(workload.template) or annotations.read(workload).transparent:
             continue
-        target = _target(manifest, workload, app, False, None, [])
-        for route in target.routes:
-            if not route.name:
-                name = port_names.give_name(workload, target.app, route)
-                notes.append(
-                    f"{workload}: named port {route.number} {name}. Roll this out before you inject it."
-                )
+        container, found = wiring.find_ports(workload, neighbours, Options("", app))
+        for number in [route.number for route in found if not route.name]:
+            port = port_names.give_name(record.Recorder(record.Record()), workload, container, number)
+            notes.append(
+                f"{workload}: named port {number} {port['name']}. Roll this out, and then inject it."
+            )
     return Result(manifest.rewritten(), notes or ["Every port has a name already, so nothing changed."])
 
 
-def _live_object_warning(workload: Object) -> list[str]:
-    """kubectl records all of a piped object as applied, and a later apply removes what its file lacks."""
-    applied = workload.fields.mapping("metadata").mapping("annotations").get(_LAST_APPLIED)
-    if not applied or '"replicas"' in str(applied) or "replicas" not in workload.fields.mapping("spec"):
+def _start_over(workload: Object, earlier: record.Record | None, options: Options) -> Options:
+    """Take out an agent that is there, and return the options together with those that it was given."""
+    if not earlier:
+        return options
+    variables = {**wiring.variables_given(workload, earlier), **options.variables}
+    wiring.remove(workload, earlier)
+    return replace(
+        options,
+        app=options.app or earlier.app,
+        transparent=options.transparent or earlier.transparent,
+        variables=variables,
+    )
+
+
+def _check_shared_services(
+    manifest: Manifest, neighbours: Neighbours, changes: list[services.ServiceChange]
+) -> None:
+    """A Service that targets a name drops every pod that does not have it."""
+    retargets = defaultdict(list)
+    for change in changes:
+        if isinstance(change, services.Retarget):
+            retargets[change.service].append(change)
+    for workload in manifest.workloads:
+        for change in (each for s in neighbours.services.matching(workload) for each in retargets[s]):
+            if not any(routes.declared_port(each, change.name) for each in workload.all_containers):
+                raise RefusalError(
+                    f"{change.service} must target the name {change.name}, "
+                    f"but also selects {workload}, which has no such port.",
+                    f"Give port {change.number} that name there too, and roll that out first. "
+                    "Or use --transparent, which changes no port.",
+                )
+
+
+def _live_object_notes(workload: Object) -> list[str]:
+    if "uid" in workload.metadata and workload.kind in ("Pod", "ReplicaSet", "ReplicationController"):
+        return ["Kubernetes does not replace the pods that run already. Delete them, and create new ones."]
+    # kubectl records all of a piped object as applied, and a later apply removes what its file lacks.
+    applied = workload.annotations.get(wiring.LAST_APPLIED)
+    if not applied or '"replicas"' in str(applied) or "replicas" not in workload.spec:
         return []
     return [
         "This came from a cluster, and its own manifest sets no replicas. Once kubectl has taken it, "
@@ -83,54 +122,42 @@ def _live_object_warning(workload: Object) -> list[str]:
     ]
 
 
-def _choose(manifest: Manifest, app: str | None) -> tuple[list[Object], list[str]]:
-    """The workloads that get the agent, and a note for each that does not."""
-    reasons = [(each, _why_not(manifest, each, app)) for each in manifest.pod_owners]
-    notes = [f"{workload} is left as it is: {reason}." for workload, reason in reasons if reason]
-    chosen = [workload for workload, reason in reasons if not reason]
-    if not chosen and all(wishes.of(workload).inject for workload, _ in reasons):
+def _choose(manifest: Manifest, neighbours: Neighbours, app: str | None) -> tuple[list[Object], list[str]]:
+    """Return the workloads that get the agent, and a note for each that does not."""
+    reasons = {each: _why_not(manifest, neighbours, each, app) for each in manifest.workloads}
+    notes = [f"{workload} is left as it is: {reason}." for workload, reason in reasons.items() if reason]
+    chosen = [workload for workload, reason in reasons.items() if not reason]
+    if not chosen and not any(map(annotations.opts_out, reasons)):
         raise RefusalError(
-            " ".join(["Nothing here can take the agent.", *notes]),
-            "Pass a Deployment, StatefulSet or DaemonSet, with its Service.",
+            " ".join(["Nothing here can take the agent.", *notes[:20], *manifest.outdated_workloads()]),
+            "Pass a Deployment, StatefulSet, DaemonSet, ReplicaSet, Argo Rollout or Pod that has a TCP port "
+            "on the pod's own network, together with its Service.",
         )
-    return chosen, notes
+    return chosen, [*notes, *manifest.outdated_workloads()]
 
 
-def _why_not(manifest: Manifest, workload: Object, app: str | None) -> str | None:
-    if workload.kind not in WORKLOADS:
-        return "inject knows only Deployments, StatefulSets and DaemonSets"
-    wished, containers = wishes.of(workload), workload.pod.mappings("containers")
-    names = [container.text("name") for container in containers]
-    if not wished.inject:
+def _why_not(manifest: Manifest, neighbours: Neighbours, workload: Object, app: str | None) -> str | None:
+    if annotations.opts_out(workload):
         return "its annotation says so"
+    if workload.spec.get("workloadRef") and not workload.template:
+        return "it takes its pods from a Deployment. Inject that one"
+    for owner in workload.metadata.mappings("ownerReferences"):
+        if owner.get("controller") and workload.kind in ("Pod", "ReplicaSet", "ReplicationController"):
+            return f"{owner.text('kind')} {owner.text('name')} makes it. Inject that one"
+    if reason := wiring.why_impossible(workload):
+        return reason
+    asked, containers = annotations.read(workload), workload.pod.mappings("containers")
+    names = [container.text("name") for container in containers]
     if app and app not in names:
         return f"--app names none of its containers ({', '.join(names)})"
-    if wished.ports or routes.callers_of(manifest, workload) or record.read(workload.template):
+    if (
+        asked.ports
+        or routes.ports_of(neighbours.services.matching(workload))
+        or record.read(workload.template)
+    ):
         return None
     if not any(map(routes.tcp_ports, containers)):
         return "it has no TCP port"
-    if manifest.of_kind("Service") and not (app or wished.app):
+    if manifest.services and not (app or asked.app):
         return "no Service here sends it TCP traffic"
     return None
-
-
-def _target(
-    manifest: Manifest,
-    workload: Object,
-    app_name: str | None,
-    transparent: bool,
-    earlier: record.Record | None,
-    notes: list[str],
-) -> wiring.Target:
-    wiring.check_pod(workload)
-    wished, callers = wishes.of(workload), routes.callers_of(manifest, workload)
-    app = routes.find_app(workload, callers, wished.app or app_name)
-    wanted = wished.ports or (list(earlier.ports) if earlier and not callers else [])
-    found = routes.find_routes(workload, app, callers, wanted)
-    if not transparent and not wanted:
-        found = routes.behind_services(workload, found, notes)
-    if not transparent and not callers:
-        notes.append(
-            "Its Service is not in the input. Unless that targets the port by name, clients bypass the agent."
-        )
-    return wiring.Target(workload, app, found, wished)

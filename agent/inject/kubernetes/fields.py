@@ -1,5 +1,6 @@
-"""A copy of a YAML mapping that can be changed, and that refuses a value of the wrong shape."""
+"""A dict that refuses a value of the wrong shape. If it was read from YAML, the refusal names the line."""
 
+import json
 from typing import Any
 
 from agent.inject.kubernetes.tree import RENDER_FIRST, Node
@@ -11,10 +12,12 @@ class Fields(dict[str, Any]):
         super().__init__()
         self.node = node
         self.line = node.line if node else line
-        self.respelled: dict[str, str] = {}  # how to write these values: the text that follows the colon
+        self.respelled: dict[
+            str, str
+        ] = {}  # The text to write after the colon, for values that were restored.
 
     def mapping(self, name: str) -> "Fields":
-        """If there is none, an empty one that is not part of this one."""
+        """Return the mapping of that name. If there is none, return an empty one that belongs to nothing."""
         value = self.get(name)
         if value is None:
             return Fields(line=self.line)
@@ -34,6 +37,17 @@ class Fields(dict[str, Any]):
             raise self.misshapen(name, "plain text")
         return "" if value is None else str(value)
 
+    def texts(self, name: str) -> list[str]:
+        value = self.get(name) or []
+        if not isinstance(value, list):
+            raise self.misshapen(name, "a list")
+        return [str(item).lower() if isinstance(item, bool) else str(item) for item in value]
+
+    def spelling(self, name: str) -> str:
+        """Return YAML for the value, to follow a colon. It is the user's own text wherever there is any."""
+        entry = self.node.entry(name) if self.node else None
+        return self.respelled.get(name, entry.spelling if entry else f" {json.dumps(self[name])}")
+
     def number(self, name: str, default: int | None = None) -> int:
         value = default if self.get(name) is None else self[name]
         if type(value) is not int:
@@ -42,14 +56,15 @@ class Fields(dict[str, Any]):
 
     def misshapen(self, name: str, shape: str) -> RefusalError:
         entry = self.node.entry(name) if self.node else None
-        where = f"{name}, near line {entry.key.line if entry else self.line},"
+        line = entry.key.line if entry else self.line
+        where = f"{name}, near line {line}," if line else name
         if any(mark in str(self.get(name)) for mark in ("{{", "${")):
             return RefusalError(f"{where} is part of a template that has not been rendered.", RENDER_FIRST)
         return RefusalError(f"{where} must be {shape}.", "Correct it.")
 
 
 def copy(value: Any, node: Node | None = None, line: int = 0) -> Any:
-    """What aliases share becomes separate in the copy."""
+    """Return a deep copy whose dicts are Fields. What YAML aliases share becomes separate in it."""
     line = node.line if node else line
     if isinstance(value, dict):
         fields = Fields(node, line)
@@ -60,3 +75,10 @@ def copy(value: Any, node: Node | None = None, line: int = 0) -> Any:
         items = node.items if node else []
         return [copy(inner, items[index] if items else None, line) for index, inner in enumerate(value)]
     return value
+
+
+def plain(value: Any) -> Any:
+    """Return a deep copy whose dicts are ordinary ones."""
+    if isinstance(value, dict):
+        return {name: plain(inner) for name, inner in value.items()}
+    return [plain(inner) for inner in value] if isinstance(value, list) else value

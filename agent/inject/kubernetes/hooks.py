@@ -4,7 +4,7 @@ A container has one hook, with one handler. So what becomes of a hook of its own
 
 - None, or only a sleep: the hook gets /wait. The sleep lives on as the drain's minimum delay.
 - A command: a shell waits for the drain, and then runs it. The app's image may have no HTTP client, so the
-  agent's hook gets /wait in its place and leaves marks in a shared volume.
+  agent's hook gets /wait in its place and signals through files in a shared volume.
 - Anything else cannot be made to wait, and is refused.
 """
 
@@ -17,14 +17,15 @@ from typing import Any
 from agent.inject.kubernetes.fields import Fields
 from agent.inject.kubernetes.objects import Object
 from agent.inject.kubernetes.record import Recorder, Restorer
+from agent.inject.plan import Plan
 from agent.inject.refusal import RefusalError
 
 VOLUME = "drain-agent-hooks"
-MARKS = "/run/drain-agent-hooks"
+SIGNAL_FOLDER = "/run/drain-agent-hooks"
 _SHELLS = ("sh", "bash", "ash", "dash")
 _SLEEP = re.compile(r"\s*(?:exec +)?(?:(?:/usr)?/bin/)?sleep +([0-9]{1,6}(?:\.[0-9]+)?)([sm]?)[\s;]*")
-_SCRIPT_NAME = "after-the-drain"  # the shell's $0, by which uninject knows the script
-_WAIT_FOR_A_DRAIN = 5  # as /wait does: a failed liveness probe runs the app's hook with no drain
+_SCRIPT_NAME = "after-the-drain"  # This is the shell's $0, by which uninject knows the script.
+_WAIT_FOR_A_DRAIN = 5  # A failed liveness probe runs the app's hook with no drain, so it gives up.
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Hook:
 
     container: Fields
     sleep: int = 0
-    shell: str | None = None  # set if the hook is a command, which must be kept
+    shell: str | None = None  # This is set if the hook is a command, which must be kept.
 
 
 def own_hook(workload: Object, container: Fields, shell: str | None) -> Hook:
@@ -66,24 +67,21 @@ def own_hook(workload: Object, container: Fields, shell: str | None) -> Hook:
     return Hook(container, shell=command[0] if uses_shell else shell)
 
 
-def hold(recorder: Recorder, hook: Hook, admin_port: int, longest: int, *, null_old_handler: bool) -> str:
-    """Make the container wait for the drain, and say how."""
+def hold(recorder: Recorder, hook: Hook, planned: Plan, *, null_old_handler: bool) -> None:
+    """Make the container wait for the drain."""
     name = hook.container.text("name")
     recorder.record.held.append(name)
     lifecycle = recorder.inside(hook.container, "lifecycle", name)
     if hook.shell:
-        lifecycle["preStop"]["exec"]["command"][:0] = [
-            hook.shell,
-            "-c",
-            _wait_then_run(longest),
-            _SCRIPT_NAME,
-        ]
+        script = _wait_then_run(planned.kill_timeout)
+        lifecycle["preStop"]["exec"]["command"][:0] = [hook.shell, "-c", script, _SCRIPT_NAME]
         recorder.append(hook.container, "volumeMounts", mount() | {"readOnly": True}, name)
-        return f"The preStop hook of {name} waits for the drain, and then runs its own command."
+        return
+    # A hook may have only one handler, so a patch must remove the old one by setting it to null.
     nulled = dict.fromkeys(lifecycle.mapping("preStop")) if null_old_handler else {}
-    recorder.replace(lifecycle, "preStop", nulled | {"httpGet": {"path": "/wait", "port": admin_port}}, name)
-    kept = f" Its sleep of {hook.sleep} s is kept as DRAIN_MIN_DELAY." if hook.sleep else ""
-    return f"A preStop hook holds back the SIGTERM of {name} until the drain is over.{kept}"
+    # The kubelet needs the port as a number here.
+    wait = {"httpGet": {"path": "/wait", "port": planned.admin_port}}
+    recorder.replace(lifecycle, "preStop", nulled | wait, name)
 
 
 def release(restorer: Restorer, container: Fields) -> None:
@@ -99,24 +97,24 @@ def release(restorer: Restorer, container: Fields) -> None:
 
 
 def mount() -> dict[str, Any]:
-    return {"name": VOLUME, "mountPath": MARKS}
+    return {"name": VOLUME, "mountPath": SIGNAL_FOLDER}
 
 
-def agent_command(admin_port: int, *, leaves_marks: bool) -> list[str]:
-    """The agent's own hook, which starts the drain. /wait may return before that ends, for a hand-over."""
-    if not leaves_marks:
+def agent_command(admin_port: int, signals_by_file: bool) -> list[str]:
+    """Return the agent's own hook, which starts the drain. /wait returns early for a hand-over."""
+    if not signals_by_file:
         return ["drain-agent", "drain"]
     wait = (
         f"import http.client as h; c = h.HTTPConnection('127.0.0.1', {admin_port}); "
         "c.request('GET', '/wait'); c.getresponse()"
     )
     script = 'touch draining; drain-agent drain & python -c "$1" && touch released; rm draining; wait'
-    return ["sh", "-c", f"cd {MARKS}; {script}", "sh", wait]
+    return ["sh", "-c", f"cd {SIGNAL_FOLDER}; {script}", "sh", wait]
 
 
 def _wait_then_run(longest: int) -> str:
-    goes_on = f"[ $n -lt {_WAIT_FOR_A_DRAIN} ] || [ -e {MARKS}/draining ]"
+    goes_on = f"[ $n -lt {_WAIT_FOR_A_DRAIN} ] || [ -e {SIGNAL_FOLDER}/draining ]"
     return (
-        f"n=0; while [ ! -e {MARKS}/released ] && [ $n -lt {longest} ] && {{ {goes_on}; }}; "
+        f"n=0; while [ ! -e {SIGNAL_FOLDER}/released ] && [ $n -lt {longest} ] && {{ {goes_on}; }}; "
         'do sleep 1; n=$((n + 1)); done; exec "$@"'
     )

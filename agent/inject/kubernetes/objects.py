@@ -1,30 +1,57 @@
-"""The objects in a manifest, and the manifest's text once they have been changed."""
+"""A Kubernetes object, and where each kind of workload keeps its pod."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import reduce
 
-from agent.inject import edits
-from agent.inject.kubernetes import splice, tree
-from agent.inject.kubernetes.fields import Fields, copy
-from agent.inject.refusal import RefusalError
+from agent.inject.kubernetes.fields import Fields
 
-WORKLOADS = ("Deployment", "StatefulSet", "DaemonSet")
-_OTHER_POD_OWNERS = ("ReplicaSet", "ReplicationController", "Rollout", "DeploymentConfig")
-_GROUPS = {"Service": "", "NetworkPolicy": "networking.k8s.io", **dict.fromkeys(WORKLOADS, "apps")}
-_FILLED_IN = {
-    *("imagePullPolicy", "terminationMessagePath", "terminationMessagePolicy", "protocol", "scheme"),
-    *("timeoutSeconds", "successThreshold", "failureThreshold"),
+_TEMPLATE = ("spec", "template")
+# Each API group and kind that can take the agent, with the path to its pod.
+WORKLOADS: dict[tuple[str, str], tuple[str, ...]] = {
+    ("apps", "Deployment"): _TEMPLATE,
+    ("apps", "StatefulSet"): _TEMPLATE,
+    ("apps", "DaemonSet"): _TEMPLATE,
+    ("apps", "ReplicaSet"): _TEMPLATE,
+    ("argoproj.io", "Rollout"): _TEMPLATE,
+    ("apps.openshift.io", "DeploymentConfig"): _TEMPLATE,
+    ("", "ReplicationController"): _TEMPLATE,
+    ("", "Pod"): (),
 }
+SERVICE = ("", "Service")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Object:
-    kind: str
-    node: tree.Node
     fields: Fields
+    title: str = ""  # What messages call it, if not by its kind and name.
 
     def __str__(self) -> str:
-        return f"{self.kind} {self.fields.mapping('metadata').text('name')}"
+        return self.title or f"{self.kind} {self.name}"
+
+    @property
+    def kind(self) -> str:
+        return str(self.fields.get("kind", "Pod"))
+
+    @property
+    def group_and_kind(self) -> tuple[str, str]:
+        """Several API groups use the same kind: Knative has a Service too."""
+        return str(self.fields.get("apiVersion", "")).rpartition("/")[0], self.kind
+
+    @property
+    def metadata(self) -> Fields:
+        return self.fields.mapping("metadata")
+
+    @property
+    def name(self) -> str:
+        return self.metadata.text("name") or self.metadata.text("generateName")
+
+    @property
+    def namespace(self) -> str:
+        return self.metadata.text("namespace")
+
+    @property
+    def annotations(self) -> Fields:
+        return self.metadata.mapping("annotations")
 
     @property
     def spec(self) -> Fields:
@@ -32,99 +59,40 @@ class Object:
 
     @property
     def template(self) -> Fields:
-        return self.spec.mapping("template")
+        """The pod's metadata and spec. Only a workload has this and the properties below."""
+        return reduce(Fields.mapping, WORKLOADS[self.group_and_kind], self.fields)
 
     @property
     def pod(self) -> Fields:
         return self.template.mapping("spec")
 
     @property
-    def labels(self) -> Fields:
-        return self.template.mapping("metadata").mapping("labels")
-
-    def keep_if_unchanged(self) -> bool:
-        """If the changes only take out defaults that a cluster filled in, drop them and say so."""
-        if is_unchanged := _is_but_for_defaults(self.fields, self.node.value):
-            self.fields.update(copy(self.node.value, self.node))
-        return is_unchanged
-
-    def selects(self, labels: Fields, workload: "Object") -> bool:
-        """An object that names no namespace may be applied to any."""
-        namespaces = {each.fields.mapping("metadata").text("namespace") for each in (self, workload)} - {""}
-        return len(namespaces) < 2 and labels.items() <= workload.labels.items()
-
-
-class Manifest:
-    def __init__(self, text: str) -> None:
-        self.text = text
-        self._documents = tree.parse(text)
-        if any(isinstance(root.value, dict) and "Job" in root.value for root in self._documents):
-            raise RefusalError("This is a Nomad job in JSON.", "Pass the job's HCL file.")
-        nodes = list(_object_nodes(self._documents))
-        if not nodes:
-            raise RefusalError(
-                "The input holds neither a Kubernetes object nor a Nomad job.",
-                "Pass a manifest or a job file.",
-            )
-        self.objects = [
-            Object(node.value["kind"], node, copy(node.value, node)) for node in nodes if _matters(node)
-        ]
-
-    def of_kind(self, *kinds: str) -> list[Object]:
-        return [each for each in self.objects if each.kind in kinds]
+    def pod_labels(self) -> dict[str, str]:
+        return as_text(self.template.mapping("metadata").mapping("labels"))
 
     @property
-    def pod_owners(self) -> list[Object]:
-        return self.of_kind(*WORKLOADS, *_OTHER_POD_OWNERS)
+    def pod_annotations(self) -> Fields:
+        return self.template.mapping("metadata").mapping("annotations")
 
-    def services_of(self, workload: Object) -> list[Object]:
-        selectors = [(service, service.spec.mapping("selector")) for service in self.of_kind("Service")]
-        return [service for service, labels in selectors if labels and service.selects(labels, workload)]
+    @property
+    def own_containers(self) -> list[Fields]:
+        """The ordinary containers, without a proxy that a mesh has added."""
+        proxies = ("istio-proxy", "linkerd-proxy", "consul-dataplane", "kuma-sidecar")
+        containers = self.pod.mappings("containers")
+        return [each for each in containers if each.get("name") not in proxies] or containers
 
-    def rewritten(self) -> str:
-        """The text with the objects' changes. It is read back, so no edit can change more than was meant."""
-        changed = [each for each in self.objects if each.fields != each.node.value]
-        if not changed:
-            return self.text
-        meant = {id(each.node): each for each in changed}
-        nodes = list(_object_nodes(self._documents))
-        try:
-            changes = [edit for each in changed for edit in splice.edits(self.text, each.node, each.fields)]
-            text = edits.apply(self.text, changes)
-            pairs = list(zip(nodes, _object_nodes(tree.parse(text)), strict=True))
-        except (RefusalError, ValueError):
-            raise _entangled(changed[0]) from None
-        for before, after in pairs:
-            if after.value != (meant[id(before)].fields if id(before) in meant else before.value):
-                raise _entangled(meant.get(id(before), changed[0]))
-        return text
+    @property
+    def all_containers(self) -> list[Fields]:
+        return [*self.pod.mappings("containers"), *self.pod.mappings("initContainers")]
 
 
-def _object_nodes(nodes: list[tree.Node]) -> Iterator[tree.Node]:
-    for node in nodes:
-        if isinstance(node.value, dict) and isinstance(kind := node.value.get("kind"), str):
-            items = node.entry("items") if kind.endswith("List") else None
-            yield from _object_nodes(items.node.items) if items else [node]
+def as_text(labels: Fields) -> dict[str, str]:
+    """Return labels or annotations as text, however YAML has read their values."""
+    return {
+        key: str(value).lower() if isinstance(value, bool) else str(value) for key, value in labels.items()
+    }
 
 
-def _is_but_for_defaults(new: object, old: object) -> bool:
-    if isinstance(new, dict) and isinstance(old, dict):
-        kept = all(_is_but_for_defaults(inner, old.get(name)) for name, inner in new.items())
-        return kept and old.keys() - new.keys() <= _FILLED_IN
-    if isinstance(new, list) and isinstance(old, list):
-        return len(new) == len(old) and all(map(_is_but_for_defaults, new, old))
-    return new == old
-
-
-def _matters(node: tree.Node) -> bool:
-    """Other API groups have kinds with these names too, such as Knative's Service."""
-    kind, group = node.value["kind"], str(node.value.get("apiVersion", "")).rpartition("/")[0]
-    return kind in _OTHER_POD_OWNERS or _GROUPS.get(kind) == group
-
-
-def _entangled(changed: Object) -> RefusalError:
-    return RefusalError(
-        f"{changed} (line {changed.node.line}) cannot be edited in place: a part that must change is shared "
-        "through a YAML anchor, alias or merge key, or is written in a rare form such as an explicit key.",
-        "Write that part out, or pipe in a plain copy: kubectl create --dry-run=client -o yaml -f FILE",
-    )
+def may_share_namespace(one: str, other: str) -> bool:
+    """An object that names no namespace may be applied to any."""
+    return one == other or not one or not other

@@ -3,61 +3,51 @@
 import itertools
 from collections.abc import Iterator
 
-from agent.inject.kubernetes import record
-from agent.inject.kubernetes.fields import Fields, copy
+from agent.inject.kubernetes.fields import Fields
 from agent.inject.kubernetes.objects import Object
-from agent.inject.kubernetes.routes import Route, all_containers, tcp_ports
+from agent.inject.kubernetes.record import Recorder, Restorer
+from agent.inject.kubernetes.routes import declared_port
 
+ADMIN = "drain-admin"
 _LONGEST_NAME = 15
 
 
-def take_over(text: str, workload: Object, app: Fields, route: Route, notes: list[str]) -> str:
+def take_over(workload: Object, app: Fields, name: str) -> str:
     """Free the port's name for the agent, and return the app's new name for it."""
-    name = route.name
     new_name = _unused(workload, name, "-app")
     _rename(app, name, new_name)
-    for caller in route.callers:
-        if isinstance(caller.target, int) and not caller.is_headless:
-            recorder = record.Recorder(text, record.read(caller.service.fields) or record.Record())
-            recorder.record.targets.append(number := caller.port.number("port"))
-            recorder.replace(caller.port, "targetPort", name, str(number))
-            recorder.write(caller.service.fields)
-            notes.append(
-                f"{caller.service} targets the name {name} in place of {route.number}. "
-                "The pods that are running must have that name already."
-            )
     return new_name
 
 
-def give_back(app: Fields, names: dict[str, str]) -> None:
-    for name, new_name in names.items():
-        if any(port.get("name") == new_name for port in app.mappings("ports")):
-            app["ports"] = [port for port in app["ports"] if port.get("name") != name]  # the agent's, if here
-            _rename(app, new_name, name)
+def give_name(recorder: Recorder, workload: Object, app: Fields, number: int) -> Fields:
+    """Name a port, declare it if need be, and return it. Its protocol is unknown, so the name claims none."""
+    name = _unused(workload, f"port-{number}", "")
+    if declared := declared_port(app, number):
+        recorder.record.named.append(number)
+        recorder.replace(declared, "name", name, str(number))
+        return declared
+    recorder.record.declared.append(number)
+    recorder.append(app, "ports", {"name": name, "containerPort": number}, app.text("name"))
+    return app.mappings("ports")[-1]
 
 
-def restore_service(service: Object, recorded: record.Record) -> None:
-    restorer = record.Restorer(recorded)
-    for port in tcp_ports(service.spec):
-        if port.get("port") in recorded.targets:
-            restorer.restore(port, "targetPort", str(port["port"]))
-    restorer.erase(service.fields)
-
-
-def give_name(workload: Object, app: Fields, route: Route) -> str:
-    """Name a port that has no name. Nothing shows its protocol, so the name claims none."""
-    name = _unused(workload, f"port-{route.number}", "")
-    if route.declared:
-        route.declared["name"] = name
-    else:
-        app["ports"] = [*app.mappings("ports"), copy({"name": name, "containerPort": route.number})]
-    return name
+def give_back(restorer: Restorer, container: Fields) -> None:
+    """Undo `take_over` and `give_name`, and take the agent's ports off the container."""
+    record, owner = restorer.record, container.text("name")
+    for name, new_name in record.ports.items():
+        if any(port.get("name") == new_name for port in container.mappings("ports")):
+            restorer.remove(container, "ports", name, ADMIN, owner=owner)
+            _rename(container, new_name, name)
+    if owner == record.app:
+        for number in (*record.named, *record.declared):
+            if (port := declared_port(container, number)) and number in record.named:
+                restorer.restore(port, "name", str(number))
+            elif port:
+                restorer.remove(container, "ports", port.text("name"), owner=owner)
 
 
 def _unused(workload: Object, stem: str, suffix: str) -> str:
-    used = {
-        port.text("name") for container in all_containers(workload) for port in container.mappings("ports")
-    }
+    used = {port.text("name") for each in workload.all_containers for port in each.mappings("ports")}
     endings = itertools.chain([suffix], (f"{suffix}-{number}" for number in itertools.count(2)))
     names = (stem[: _LONGEST_NAME - len(ending)].rstrip("-") + ending for ending in endings)
     return next(name for name in names if name not in used)
@@ -73,7 +63,7 @@ def _rename(app: Fields, name: str, new_name: str) -> None:
 
 
 def _actions(app: Fields) -> Iterator[Fields]:
-    """Whatever in a container may refer to one of its ports by name."""
+    """Yield whatever in a container may refer to one of its ports by name."""
     probes = [app.mapping(f"{kind}Probe") for kind in ("startup", "readiness", "liveness")]
     for handler in [*probes, *(app.mapping("lifecycle").mapping(hook) for hook in ("postStart", "preStop"))]:
         yield from (handler.mapping("httpGet"), handler.mapping("tcpSocket"))

@@ -16,11 +16,14 @@ class Record(BaseModel):
 
     app: str = ""
     transparent: bool = False
-    held: list[str] = []  # the containers whose preStop hook waits for the drain
-    ports: dict[str, str] = {}  # each name that the agent took, and the app's new name for its port
-    variables: list[str] = []  # the names that were given with --set
-    targets: list[int] = []  # in a Service: the ports whose targetPort became a name
-    was: dict[str, str] = {}  # each value that was replaced, as it was written after its colon
+    held: list[str] = []  # The containers whose preStop hook waits for the drain.
+    ports: dict[str, str] = {}  # Each name that the agent took, and the app's new name for its port.
+    named: list[int] = []  # The ports that --first-install gave a name.
+    declared: list[int] = []  # The ports that it had to declare as well.
+    variables: list[str] = []  # The names that were given with --set.
+    targets: list[int] = []  # In a Service, the ports whose targetPort became a name.
+    annotations: list[str] = []  # The annotations that were set, apart from this one.
+    was: dict[str, str] = {}  # Each value that was replaced, as it was written after its colon.
 
 
 def read(owner: Fields) -> Record | None:
@@ -37,20 +40,17 @@ def read(owner: Fields) -> Record | None:
 class Recorder:
     """Changes a pod template or a Service, and remembers what stood there. `owner` tells equal keys apart."""
 
-    def __init__(self, text: str, record: Record) -> None:
-        self._text = text
+    def __init__(self, record: Record) -> None:
         self.record = record
 
     def replace(self, fields: Fields, name: str, value: Any, owner: str = "") -> None:
-        entry = fields.node.entry(name) if fields.node else None
-        if name in fields.respelled:
-            self.record.was[_label(owner, name)] = fields.respelled.pop(name)
-        elif name in fields and entry:
-            self.record.was[_label(owner, name)] = self._text[entry.after_colon : entry.node.end]
+        if name in fields:
+            self.record.was[_label(owner, name)] = fields.spelling(name)
+        fields.respelled.pop(name, None)
         fields[name] = copy(value)
 
     def inside(self, fields: Fields, name: str, owner: str = "") -> Fields:
-        """The mapping of that name, which is made if it is missing or empty."""
+        """Return the mapping of that name, which is made if it is missing or empty."""
         if not fields.mapping(name):
             self.replace(fields, name, {}, owner)
         return fields.mapping(name)
@@ -60,9 +60,18 @@ class Recorder:
             self.replace(fields, name, [], owner)
         fields[name].append(copy(item))
 
+    def annotate(self, owner: Fields, key: str, value: str) -> None:
+        self.record.annotations.append(key)
+        self.replace(self._annotations(owner), key, value)
+
     def write(self, owner: Fields) -> None:
-        annotations = self.inside(self.inside(owner, "metadata"), "annotations")
+        annotations = self._annotations(owner)
+        # Sorted, so that the order of the changes does not show in the result.
+        self.record.was = dict(sorted(self.record.was.items()))
         annotations[ANNOTATION] = self.record.model_dump_json(exclude_defaults=True)
+
+    def _annotations(self, owner: Fields) -> Fields:
+        return self.inside(self.inside(owner, "metadata"), "annotations")
 
 
 class Restorer:
@@ -93,6 +102,8 @@ class Restorer:
             self.restore_if_empty(fields, name, owner)
 
     def erase(self, owner: Fields) -> None:
+        for key in self.record.annotations:
+            self.restore(owner["metadata"]["annotations"], key)
         del owner["metadata"]["annotations"][ANNOTATION]
         self.restore_if_empty(owner["metadata"], "annotations")
         self.restore_if_empty(owner, "metadata")
@@ -104,6 +115,6 @@ def _label(owner: str, name: str) -> str:
 
 def _damaged(line: int) -> RefusalError:
     return RefusalError(
-        f"The annotation {ANNOTATION}, near line {line}, is not as inject wrote it.",
+        f"The annotation {ANNOTATION}{f', near line {line},' if line else ''} is not as inject wrote it.",
         "Put it back, or start from the manifest without the agent.",
     )

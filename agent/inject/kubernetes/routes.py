@@ -1,19 +1,29 @@
 """Which container is the app, and how clients reach its ports."""
 
-from collections.abc import Iterator
+import re
 from dataclasses import dataclass, field
 
 from agent.inject.kubernetes.fields import Fields
-from agent.inject.kubernetes.objects import Manifest, Object
+from agent.inject.kubernetes.objects import Object
 from agent.inject.refusal import RefusalError
 
-_OR_TRANSPARENT = "Or use --transparent, which changes no port."
+_MONITORING = re.compile("metrics|exporter|prom|telemetry")
+
+
+class UnnamedPortError(RefusalError):
+    """The fix depends on whether pods are running, which only the caller knows."""
+
+    def __init__(self, workload: Object, number: int) -> None:
+        super().__init__(
+            f"{workload}: port {number} has no name. The agent takes over a port's name, "
+            "so that a Service reaches both the pods that have the agent and those that do not.",
+            "Name the port in the container, and then let its Service target that name. "
+            "Or use --transparent, which changes no port.",
+        )
 
 
 @dataclass(frozen=True)
-class Caller:
-    """One port of a Service."""
-
+class ServicePort:
     service: Object
     port: Fields
 
@@ -30,15 +40,12 @@ class Caller:
 
 @dataclass
 class Route:
-    """One port of the app's, which the agent is to stand in front of."""
+    """A port of the app's, and the ports of Services that lead to it."""
 
     number: int
     declared: Fields | None
-    callers: list[Caller] = field(default_factory=list)
-
-    @property
-    def name(self) -> str:
-        return self.declared.text("name") if self.declared else ""
+    service_ports: list[ServicePort] = field(default_factory=list)
+    name: str = ""  # The name that clients know, which stays here when the app's port is renamed.
 
 
 def tcp_ports(owner: Fields) -> list[Fields]:
@@ -52,49 +59,61 @@ def declared_port(container: Fields, target: int | str) -> Fields | None:
     return max(ports, key=lambda port: bool(port.get("name")), default=None)
 
 
-def all_containers(workload: Object) -> list[Fields]:
-    return [*workload.pod.mappings("containers"), *workload.pod.mappings("initContainers")]
+def ports_of(services: list[Object]) -> list[ServicePort]:
+    return [ServicePort(service, port) for service in services for port in tcp_ports(service.spec)]
 
 
-def callers_of(manifest: Manifest, workload: Object) -> list[Caller]:
-    return [
-        Caller(service, port)
-        for service in manifest.services_of(workload)
-        for port in tcp_ports(service.spec)
-    ]
-
-
-def find_app(workload: Object, callers: list[Caller], named: str | None) -> Fields:
-    containers = workload.pod.mappings("containers")
-    if named:
-        candidates = [each for each in containers if each.text("name") == named]
-    else:
-        targeted = [each for each in containers if any(declared_port(each, call.target) for call in callers)]
-        # A Service may target a port that no container declares, and that could be any container's.
-        candidates = targeted or (containers if callers else [*filter(tcp_ports, containers)] or containers)
-    if len(candidates) == 1:
-        return candidates[0]
-    names = ", ".join(each.text("name") for each in candidates or containers) or "it has none"
-    cause = f"has no container {named}" if named else "does not show which container is the app"
+def container_named(workload: Object, name: str, annotation: str) -> Fields:
+    for container in workload.pod.mappings("containers"):
+        if container.text("name") == name:
+            return container
     raise RefusalError(
-        f"{workload} {cause}.", f"Name it ({names}) with --app, or with the pod annotation drain-agent/app."
+        f"{workload} has no container {name}.",
+        f"Correct the pod annotation drain-agent/{annotation}. It has: {_names(workload.own_containers)}.",
     )
 
 
-def find_routes(workload: Object, app: Fields, callers: list[Caller], wanted: list[str]) -> list[Route]:
-    """The ports that are wanted, or else those that a Service targets, or else all that the app declares."""
-    others = [each for each in all_containers(workload) if each is not app]
-    targets: list[int | str] = [int(each) if each.isdecimal() else each for each in wanted]
-    if not targets and callers:
-        targets = [
-            caller.target
-            for caller in callers
-            if declared_port(app, caller.target)
-            or (
-                isinstance(caller.target, int)
-                and not any(declared_port(each, caller.target) for each in others)
-            )
-        ]
+def find_app(workload: Object, service_ports: list[ServicePort]) -> Fields:
+    containers = workload.own_containers
+    if not containers:
+        raise workload.pod.misshapen("containers", "a list of at least one container")
+    targeted = [each for each in containers if any(declared_port(each, p.target) for p in service_ports)]
+    # A Service may target a port that no container declares, and that could be any container's.
+    candidates = targeted or (containers if service_ports else [*filter(tcp_ports, containers)] or containers)
+    serving = [each for each in candidates if not _is_for_monitoring(each)]
+    default = workload.pod_annotations.get("kubectl.kubernetes.io/default-container")
+    for narrowed in (candidates, serving, [each for each in candidates if each.get("name") == default]):
+        if len(narrowed) == 1:
+            return narrowed[0]
+    raise RefusalError(
+        f"{workload} does not show which container is the app ({_names(candidates)}).",
+        f"Name the one that clients connect to, as with --app {candidates[0].text('name')}",
+    )
+
+
+def _is_for_monitoring(container: Fields) -> bool:
+    names = [port.text("name") for port in tcp_ports(container)]
+    is_exporter = container.text("name").endswith(("exporter", "metrics"))
+    return is_exporter or (bool(names) and all(map(_MONITORING.search, names)))
+
+
+def _names(containers: list[Fields]) -> str:
+    return ", ".join(each.text("name") for each in containers)
+
+
+def find_routes(
+    workload: Object, app: Fields, service_ports: list[ServicePort], wanted: list[str]
+) -> list[Route]:
+    """Return the ports that are wanted, else those that a Service targets, else all that the app declares."""
+    others = [each for each in workload.all_containers if each is not app]
+
+    def is_the_apps(target: int | str) -> bool:
+        is_unclaimed = isinstance(target, int) and not any(declared_port(each, target) for each in others)
+        return is_unclaimed or bool(declared_port(app, target))
+
+    targets: list[int | str] = [int(each) if re.fullmatch("[0-9]{1,5}", each) else each for each in wanted]
+    if not targets and service_ports:
+        targets = [port.target for port in service_ports if is_the_apps(port.target)]
     elif not targets:
         targets = [port.number("containerPort") for port in tcp_ports(app)]
     routes: dict[int, Route] = {}
@@ -106,97 +125,49 @@ def find_routes(workload: Object, app: Fields, callers: list[Caller], wanted: li
                 "Correct the pod annotation drain-agent/ports.",
             )
         number = declared.number("containerPort") if declared else int(target)
-        routes.setdefault(number, Route(number, declared))
+        routes.setdefault(number, Route(number, declared, name=declared.text("name") if declared else ""))
     if not routes:
+        names = ", ".join(str(port.target) for port in service_ports)
         raise RefusalError(
             f"{workload}: nothing shows a TCP port on which {app.text('name')} takes traffic.",
-            "Pass its Service too, or list the ports in the pod annotation drain-agent/ports.",
+            "Declare the port in that container"
+            + (f", as its Service targets it: {names}." if names else "."),
         )
-    for caller in callers:
-        declared = declared_port(app, caller.target)
-        target = declared.number("containerPort") if declared else caller.target
+    for port in service_ports:
+        declared = declared_port(app, port.target)
+        target = declared.number("containerPort") if declared else port.target
         if isinstance(target, int) and target in routes:
-            routes[target].callers.append(caller)
+            routes[target].service_ports.append(port)
     return list(routes.values())
 
 
-def behind_services(workload: Object, routes: list[Route], notes: list[str]) -> list[Route]:
-    """A headless Service hands out pod addresses, and its clients dial the app's own port."""
+def behind_services(workload: Object, routes: list[Route]) -> list[Route]:
+    """A headless Service hands out pod addresses, and its clients connect to the app's own port."""
     kept = [
-        route for route in routes if not route.callers or not all(call.is_headless for call in route.callers)
+        route
+        for route in routes
+        if not route.service_ports or not all(port.is_headless for port in route.service_ports)
     ]
-    headless = sorted({str(call.service) for route in routes for call in route.callers if call.is_headless})
     if not kept:
         raise RefusalError(
-            f"{workload} is reached only through the headless {headless[0]}. "
-            "Its clients dial the app's own port, and so would bypass the agent.",
+            f"{workload} is reached only through the headless {routes[0].service_ports[0].service}. "
+            "Its clients connect to the app's own port, and so would bypass the agent.",
             "Use --transparent. If they find the port by its name, as an ingress does, "
-            "list it in the pod annotation drain-agent/ports.",
+            f'add the pod annotation drain-agent/ports: "{routes[0].name or routes[0].number}"',
         )
-    notes += [
-        f"Clients of the headless {service} dial the app's own port and are not drained. "
-        "--transparent covers them."
-        for service in headless
-    ]
     return kept
 
 
-def check_takeover(manifest: Manifest, workload: Object, route: Route) -> None:
-    """Refuse unless every client would reach the pods with the agent and the pods without it."""
-    if not route.declared or not route.name:
-        raise RefusalError(
-            f"{workload}: port {route.number} has no name. The agent takes over a port's name, because a "
-            "Service that named the agent's number would cut off the running pods, "
-            "and any that a rollback starts.",
-            "First roll out the output of `drain-agent inject --name-ports`, and then inject that output. "
-            + _OR_TRANSPARENT,
-        )
-    if route.declared.get("hostPort"):
+def check_takeover(workload: Object, route: Route) -> None:
+    """Refuse unless the port's name is the only way by which clients find it."""
+    if route.declared and route.declared.get("hostPort"):
         raise RefusalError(
             f"{workload}: port {route.number} has a hostPort, whose clients would bypass the agent.",
             "Use --transparent.",
         )
-    for caller in route.callers:
-        if isinstance(caller.target, str) and caller.target != route.name:
+    for port in route.service_ports:
+        if isinstance(port.target, str) and port.target != route.name:
             raise RefusalError(
-                f"{workload}: port {route.number} has two names.", f"Keep one. {_OR_TRANSPARENT}"
-            )
-        if isinstance(caller.target, int) and not caller.is_headless:
-            _check_other_pods(manifest, caller.service, workload, route)
-
-
-def _check_other_pods(manifest: Manifest, service: Object, workload: Object, route: Route) -> None:
-    for other in manifest.pod_owners:
-        if other is not workload and any(each is service for each in manifest.services_of(other)):
-            ports = [declared_port(container, route.name) for container in all_containers(other)]
-            if not any(ports):
-                raise RefusalError(
-                    f"{service} must target the name {route.name}, "
-                    f"but also selects {other}, which has no such port.",
-                    f"Give port {route.number} that name there too, and roll that out first. "
-                    + _OR_TRANSPARENT,
-                )
-
-
-def check_policies(manifest: Manifest, workload: Object, route: Route, agent_port: int) -> None:
-    """Refuse if a NetworkPolicy admits the app's port by its number, and so not the agent's."""
-    for policy in manifest.of_kind("NetworkPolicy"):
-        if not policy.selects(policy.spec.mapping("podSelector").mapping("matchLabels"), workload):
-            continue
-        for rule in policy.spec.mappings("ingress"):
-            admitted = list(_admitted(rule, route, agent_port))
-            if route.number in admitted and agent_port not in admitted:
-                raise RefusalError(
-                    f"{policy} admits port {route.number} of {workload}, but not the agent's {agent_port}.",
-                    f"Admit {agent_port} in the same rule. {_OR_TRANSPARENT}",
-                )
-
-
-def _admitted(rule: Fields, route: Route, agent_port: int) -> Iterator[int]:
-    for port in tcp_ports(rule):
-        if port.get("port") in (None, route.name):
-            yield agent_port
-        elif isinstance(first := port["port"], int):
-            yield from (
-                each for each in (route.number, agent_port) if first <= each <= port.number("endPort", first)
+                f"{workload}: Services reach port {route.number} by two names, and the agent takes only one.",
+                f"Let {port.service} target {route.name}. Or use --transparent, which changes no port.",
             )

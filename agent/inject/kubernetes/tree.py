@@ -41,6 +41,12 @@ class Entry:
     key: Node
     node: Node
     after_colon: int
+    text: str = field(repr=False)  # The whole input.
+
+    @property
+    def spelling(self) -> str:
+        """The value as it was written after its colon."""
+        return self.text[self.after_colon : self.node.end]
 
 
 def parse(text: str) -> list[Node]:
@@ -56,8 +62,8 @@ def parse(text: str) -> list[Node]:
         # The parser's whole message quotes the line, which may hold a secret.
         problem = getattr(error, "problem", None) or "it holds a character that YAML forbids"
         has_odd_space = "\t" in near or "\N{NO-BREAK SPACE}" in near
-        cure = "Use plain spaces there, not tabs or no-break spaces." if has_odd_space else "Correct it."
-        raise RefusalError(f"Line {line} is not valid YAML: {problem}.", cure) from None
+        fix = "Use plain spaces there, not tabs or no-break spaces." if has_odd_space else "Correct it."
+        raise RefusalError(f"Line {line} is not valid YAML: {problem}.", fix) from None
 
 
 def _template(line: int) -> RefusalError:
@@ -134,7 +140,7 @@ class _Builder:
             if child.start == child.end:
                 child.start = child.end = after_colon  # the parser puts an empty value at the next token
             name = str(key.value).removeprefix("\ufeff")  # files that were joined keep their marks
-            node.entries.append(Entry(name, key, child, after_colon))
+            node.entries.append(Entry(name, key, child, after_colon, self._text))
             if name != "<<":
                 node.value[name] = child.value
                 continue
