@@ -72,6 +72,7 @@ class Metrics(Collector):
             "WebSocket messages sent after the Close.",
             totals.undelivered_messages,
         )
+        yield _family("unsure_total", "Connections that were ended on a guess.", totals.unsure)
         problems = _with_zeros(totals.problems, Problem)
         yield _family("problems_total", "Drains with this sign of loss.", problems, "problem")
         yield _family(

@@ -62,6 +62,7 @@ def _metrics(report: dict[str, Any]) -> CollectorRegistry:
     for problem in Problem:
         problems.labels(problem).set(problem in report["problems"])
     gauge("bypassed_connections", "Connections that bypassed the agent.").set(report["bypassed_connections"])
+    gauge("unsure", "Connections that it ended on a guess.").set(report["unsure"])
     gauge("handed_over", "Connections that it left to the app's own shutdown.").set(report["handed_over"])
     return registry
 

@@ -67,6 +67,11 @@ class Settings(Variables):
         return consul_mode_of(self, self.nomad_alloc_id)
 
     @property
+    def stream_grace_time(self) -> float | None:
+        """DRAIN_STREAM_GRACE, if it is a time. A time says that the readers of all streams come back."""
+        return None if isinstance(self.stream_grace, str) else self.stream_grace
+
+    @property
     def kill_timeout(self) -> float:
         return self.timeout + EXIT_MARGIN
 

@@ -74,7 +74,11 @@ class Variables(BaseSettings, PortVariables):
     quiet: Duration = _setting(1.0, "1s")
     idle_grace: Duration = _setting(2.0, "2s")
     spread: Duration = _setting(5.0, "5s")
-    stream_grace: AutoDuration = _setting(None, "3s")
+    # Unset is not the same as off: a stream that is certain to be resumed is then ended early.
+    stream_grace: Annotated[
+        float | Literal["auto", "off"] | None,
+        _text(lambda text: "off" if text.lower() in values.OFF else or_auto(values.duration)(text)),
+    ] = _setting(None, "3s")
     stream_end: Annotated[Literal["auto", "clean", "abrupt"], _text(choice("auto", "clean", "abrupt"))] = (
         _setting("auto", "abrupt")
     )

@@ -2,25 +2,29 @@
 
 import heapq
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from typing import Any
 
 from agent.base.alarm import Clock
+from agent.base.doubt import Doubt
 from agent.base.logs import Logger
 from agent.base.pace import Pace
-from agent.lifecycle.interfaces import Closing, Connection, Limit, Traffic
+from agent.config.settings import Settings
+from agent.lifecycle import handover, timing
+from agent.lifecycle.handover import Handover
+from agent.lifecycle.interfaces import Closing, Limit, OpenConnection, Traffic
 from agent.lifecycle.report import Problem, Report, Totals
 from agent.lifecycle.shedding import Shedding
-from agent.lifecycle.timing import Timing, last_close_at
 
 log = Logger(__name__)
 
 _FIRST_PROGRESS_LINE = 2.0
 _PROGRESS_LINES = 4  # in a drain that takes all of its time
-_RECOUNT = 0.02  # looking for a hand-over walks the connections, so it is not done for each close
 _BYPASS_PATIENCE = 2.0  # from the trigger: a quick drain waits this long for the count of bypasses
 _NAMED = 5  # connections in a log line or in `status`
+_NAMED_REASONS = 3
 _EXPLANATIONS = {
     Problem.LISTENERS_CLOSED_EARLY: "closing the listeners: a router still sends new connections here",
     Problem.APP_STOPPED_FIRST: (
@@ -43,7 +47,7 @@ _LIMIT_PROBLEMS = {
 }
 
 
-def describe_oldest(connections: Iterable[Connection]) -> list[dict[str, Any]]:
+def describe_oldest(connections: Iterable[OpenConnection]) -> list[dict[str, Any]]:
     oldest = heapq.nlargest(_NAMED, (each.describe() for each in connections), key=lambda each: each.age)
     return [asdict(each) | {"age": round(each.age, 1)} for each in oldest]
 
@@ -54,7 +58,7 @@ class Drain:
     def __init__(
         self,
         clock: Clock,
-        timing: Timing,
+        settings: Settings,
         traffic: Traffic,
         totals: Totals,
         hand_over: Callable[[], None],
@@ -62,21 +66,25 @@ class Drain:
         self.tally = Report(tuple(traffic.protocols))
         self.shedding: Shedding | None = None
         self.triggered_at = self.deadline = math.inf
-        self.has_handed_over = False
+        self.withdraws = False  # It is False while DRAIN_HOLD keeps the instance in service.
         self._clock = clock
-        self._timing = timing
+        self._settings = settings
         self._traffic = traffic
         self._totals = totals
         self._hand_over = hand_over
-        self._left_to_the_app: set[Connection] = set()
-        self._awaits_handover = False
+        self._left_to_the_app: set[OpenConnection] = set()
+        self._handover: Handover | None = None
+        self._doubts_logged: set[Doubt] = set()
         self._awaits_bypassed_until = clock.time() + _BYPASS_PATIENCE
-        self._next_progress_at = self._close_listeners_at = math.inf
-        self._handover_at = self._give_up_handover_at = math.inf
+        self._next_progress_at = self._close_listeners_at = self._last_close_at = math.inf
 
     @property
     def running(self) -> bool:
         return self.deadline < math.inf
+
+    @property
+    def has_handed_over(self) -> bool:
+        return self._handover is not None and self._handover.stage is handover.Stage.DONE
 
     @property
     def takes_clients(self) -> bool:
@@ -84,18 +92,21 @@ class Drain:
 
     def start(self) -> None:
         self.triggered_at = self._clock.time()
-        self.deadline = self.triggered_at + self._timing.timeout
+        self.deadline = self.triggered_at + self._settings.timeout
         self._traffic.drain_until(self.deadline)
 
-    def shed(self, timing: Timing, *, may_close_listeners: bool = False) -> None:
+    def shed(self, settings: Settings, *, may_close_listeners: bool = False) -> Shedding:
         now, deadline = self._clock.time(), self.deadline
         self.stop_shedding()
         self._next_progress_at = now + _FIRST_PROGRESS_LINE
-        self._close_listeners_at = deadline - timing.last_stretch if may_close_listeners else math.inf
-        self._handover_at = timing.handover_at(now, deadline)
-        self._give_up_handover_at = max(last_close_at(now, deadline), (self._handover_at + deadline) / 2)
-        self.shedding = Shedding(self._clock, timing, self._traffic, deadline)
+        self._close_listeners_at = (
+            deadline - timing.last_stretch(settings) if may_close_listeners else math.inf
+        )
+        self._last_close_at = timing.last_close_at(now, deadline)
+        self._handover = Handover(settings, self._traffic, now, deadline)
+        self.shedding = Shedding(self._clock, settings, self._traffic, deadline, self._note_long_wait)
         self.shedding.start()
+        return self.shedding
 
     def stop_shedding(self) -> None:
         if self.shedding:
@@ -108,12 +119,12 @@ class Drain:
         self._note_losses()
         self.tally.duration += self._clock.time() - self.triggered_at
         self.deadline = math.inf
-        self.has_handed_over = self._awaits_handover = False
+        self._handover = None
 
     def advance(self, app_gone: bool, app_can_be_stopped: bool) -> float | None:
         """Do what is due while shedding. Returns when to call again, or None if the drain is over."""
         shedding, traffic, now = self.shedding, self._traffic, self._clock.time()
-        assert shedding
+        assert shedding and self._handover
         # After a pause, timers ring before the sockets are read, and clients may be queued in the kernel.
         if now >= min(shedding.quiet_at, self._close_listeners_at, self.deadline) or app_gone:
             traffic.catch_up()
@@ -124,12 +135,14 @@ class Drain:
             return ends_at if now < ends_at else None
         if now >= self._close_listeners_at and shedding.has_recent_arrival:
             self._close_listeners(now)
-        self._consider_handover(shedding, now, app_can_be_stopped and not app_gone)
+        if now >= self._last_close_at and traffic.open_connections:
+            self._note_long_wait()
+        self._handover.update(now, app_can_be_stopped and not app_gone)
+        self._consider_handover(self._handover, shedding, now)
         if now >= self._next_progress_at:
             self._log_progress(now)
         moments = [shedding.quiet_at, self.deadline, self._next_progress_at, self._close_listeners_at]
-        if self._awaits_handover:
-            moments += [self._handover_at, self._give_up_handover_at, shedding.arrivals_stop_at]
+        moments += [self._last_close_at, self._handover.next_look_at(now), shedding.arrivals_stop_at]
         return min(moment for moment in moments if moment > now)
 
     def note(self, problem: Problem) -> None:
@@ -143,13 +156,14 @@ class Drain:
         self._awaits_bypassed_until = -math.inf
 
     def waiting_for(self) -> str | None:
-        if not (self.shedding and self.running):
+        if not (self.shedding and self._handover and self.running):
             return None
         text = self.shedding.waiting_for()
         if self.has_handed_over:
             return f"{text}; the app has been told to stop"
-        if self._awaits_handover and any(each.pace is Pace.OPAQUE for each in self._traffic.open_connections):
-            left = self._handover_at - self._clock.time()
+        has_raw_tcp = any(each.pace is Pace.OPAQUE for each in self._traffic.open_connections)
+        if has_raw_tcp and self._handover.stage is handover.Stage.EXPECTED:
+            left = self._handover.earliest_at - self._clock.time()
             when = f"in {left:.1f}s" if left > 0 else "when nothing else is left"
             return f"{text}; opaque ones are handed over to the app {when} (DRAIN_HANDOVER)"
         return text
@@ -162,20 +176,24 @@ class Drain:
         self.shedding.client_arrived()
         return self._close_listeners_at
 
-    def connection_closed(self, connection: Connection, closing: Closing) -> float:
+    def connection_closed(self, connection: OpenConnection, closing: Closing) -> float:
         self._count(connection, closing)
         if not self.shedding:
             return math.inf
         self.shedding.connection_closed(connection, closing.last_traffic_at)
         if not self._traffic.open_connections:
             return self._clock.time()
-        return max(self._handover_at, self._clock.time() + _RECOUNT) if self._awaits_handover else math.inf
+        return (
+            self._handover.next_look_at(self._clock.time(), after_a_close=True)
+            if self._handover
+            else math.inf
+        )
 
     def _close_listeners(self, now: float) -> None:
         """At a limit, clients wait in the kernel and only seem to arrive late, so the limit is blamed."""
         self._close_listeners_at, self.tally.listeners_closed_early = math.inf, True
         losses = self._traffic.losses()
-        if losses.limit and losses.limit_at >= now - self._timing.quiet:
+        if losses.limit and losses.limit_at >= now - self._settings.quiet:
             self.note(_LIMIT_PROBLEMS[losses.limit])
         else:
             self.note(Problem.LISTENERS_CLOSED_EARLY)
@@ -189,7 +207,7 @@ class Drain:
         elif losses.cut_in_front:
             self.note(Problem.CLIENTS_CUT_IN_FRONT)
 
-    def _count(self, connection: Connection, closing: Closing) -> None:
+    def _count(self, connection: OpenConnection, closing: Closing) -> None:
         """Every cut counts. Other closes count once clients have been told to leave."""
         forced = closing.forced and connection not in self._left_to_the_app
         self._left_to_the_app.discard(connection)
@@ -199,35 +217,54 @@ class Drain:
             outcome = "forced" if forced else "graceful"
             self.tally.closed[connection.protocol, outcome] += 1
             self._totals.closed[connection.port, connection.protocol, outcome] += 1
+        if closing.doubt and not forced:
+            self._note_doubt(closing.doubt)
         self.tally.undelivered_messages += closing.undelivered
         self._totals.undelivered_messages += closing.undelivered
 
-    def _consider_handover(self, shedding: Shedding, now: float, possible: bool) -> None:
-        in_time = now < self._give_up_handover_at < math.inf
-        self._awaits_handover = possible and in_time and not self.has_handed_over
-        shedding.pacer.spare_opaque(self._awaits_handover or self.has_handed_over)
-        if not (self._awaits_handover and now >= self._handover_at and self._only_opaque_remain(shedding)):
-            return
-        self._traffic.catch_up()
-        if self._only_opaque_remain(shedding):
-            self._awaits_handover, self.has_handed_over = False, True
-            self._left_to_the_app = set(self._traffic.open_connections)
-            count = len(self._left_to_the_app)
-            self.tally.handed_over += count
-            self._totals.handed_over += count
-            log.info("handing over to the app's own shutdown", connections=count)
-            self._hand_over()
+    def _note_doubt(self, doubt: Doubt) -> None:
+        self.tally.unsure += 1
+        self._totals.unsure += 1
+        if doubt not in self._doubts_logged:
+            self._doubts_logged.add(doubt)
+            log.warning("unsure whether ending a connection lost anything", kind=doubt.kind, fix=doubt.fix)
 
-    def _only_opaque_remain(self, shedding: Shedding) -> bool:
-        """Not while a router still sends clients, which a stopping app would refuse."""
-        if shedding.has_recent_arrival and self._close_listeners_at < math.inf:
-            return False
-        left = self._traffic.open_connections
-        return bool(left) and all(each.pace is Pace.OPAQUE for each in left)
+    def _note_long_wait(self) -> None:
+        if self.tally.waited_for is None:
+            self.tally.waited_for = self._reasons_to_wait()
+            log.info("the deadline is near", waited_for=self.tally.waited_for)
+
+    def _reasons_to_wait(self) -> str:
+        descriptions = (each.describe() for each in self._traffic.open_connections)
+        reasons = Counter((each.protocol, each.why) for each in descriptions).most_common(_NAMED_REASONS)
+        return "; ".join(f"{count} {protocol}: {why}" for (protocol, why), count in reasons)
+
+    def _consider_handover(self, plan: Handover, shedding: Shedding, now: float) -> None:
+        if self._may_hand_over(plan, shedding, now):
+            self._traffic.catch_up()  # A stopping app would refuse a client that is queued in the kernel.
+            if self._may_hand_over(plan, shedding, now):
+                self._hand_connections_over(plan, now)
+        shedding.pacer.expect_handover(plan.spares_connections)
+
+    def _may_hand_over(self, plan: Handover, shedding: Shedding, now: float) -> bool:
+        clients_still_arrive = shedding.has_recent_arrival and self._close_listeners_at < math.inf
+        return not clients_still_arrive and plan.is_due(now)
+
+    def _hand_connections_over(self, plan: Handover, now: float) -> None:
+        if now >= self.deadline - timing.last_stretch(self._settings):
+            self._note_long_wait()
+        plan.stage, connections = handover.Stage.DONE, self._traffic.open_connections
+        # The agent cannot judge how the app ends raw TCP. It can see a response or a WebSocket being cut.
+        self._left_to_the_app = {each for each in connections if each.pace is Pace.OPAQUE}
+        self.tally.handed_over += len(connections)
+        self._totals.handed_over += len(connections)
+        log.info("handing over to the app's own shutdown", connections=len(connections))
+        self._hand_over()
 
     def _cut_what_is_left(self, shedding: Shedding) -> None:
         oldest = describe_oldest(self._traffic.open_connections)
         log.warning("the deadline cuts what is left", waiting_for=shedding.waiting_for(), oldest=oldest)
+        self.tally.waited_for = self._reasons_to_wait()
         self._left_to_the_app.clear()
         self._traffic.cut_all()
 
@@ -238,4 +275,4 @@ class Drain:
             seconds_left=round(self.deadline - now, 1),
             oldest=describe_oldest(self._traffic.open_connections),
         )
-        self._next_progress_at = now + max(self._timing.timeout / _PROGRESS_LINES, _FIRST_PROGRESS_LINE)
+        self._next_progress_at = now + max(self._settings.timeout / _PROGRESS_LINES, _FIRST_PROGRESS_LINE)

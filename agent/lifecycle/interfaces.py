@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 from typing import Protocol
 
+from agent.base.doubt import Doubt
 from agent.base.pace import Pace
 
 
@@ -52,7 +53,9 @@ class Description:
     why: str
 
 
-class Connection(Protocol):
+class OpenConnection(Protocol):
+    """A connection that carries traffic. `relay/connection.py` has the code."""
+
     @property
     def port(self) -> str: ...
 
@@ -63,16 +66,19 @@ class Connection(Protocol):
     def pace(self) -> Pace: ...
 
     @property
-    def stream_age(self) -> float:
-        """Of its oldest stream, or 0 if it has none."""
+    def owes_reply(self) -> bool:
+        """Whether the client has been sent a goodbye that it must answer, and has not answered yet."""
 
     def describe(self) -> Description: ...
 
-    def leave(self) -> None:
-        """Tell the client to make its next request elsewhere."""
+    def is_left_to_app(self, last_chance: bool) -> bool:
+        """Return True if only the app can end it. `protocols/goodbye.py` explains this and the orders."""
 
-    def end(self, older_than: float = 0) -> None:
-        """End what would never end by itself. Younger streams are spared, and a later call may end them."""
+    def leave(self) -> None: ...
+
+    def end(self) -> None: ...
+
+    def last_call(self) -> None: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,6 +86,7 @@ class Closing:
     forced: bool
     undelivered: int
     last_traffic_at: float | None  # None if the client never spoke, as in a TCP check of an app that greets
+    doubt: Doubt | None = None
 
 
 class Limit(Enum):
@@ -102,13 +109,13 @@ class Losses:
 class Observer(Protocol):
     """Hears, during a drain, of connections that carry traffic: never of health checks or silent ones."""
 
-    def connection_opened(self, connection: Connection) -> None: ...
+    def connection_opened(self, connection: OpenConnection) -> None: ...
 
     def client_arrived(self) -> None: ...
 
-    def pace_changed(self, connection: Connection) -> None: ...
+    def pace_changed(self, connection: OpenConnection) -> None: ...
 
-    def connection_closed(self, connection: Connection, closing: Closing) -> None: ...
+    def connection_closed(self, connection: OpenConnection, closing: Closing) -> None: ...
 
 
 class Traffic(Protocol):
@@ -116,7 +123,7 @@ class Traffic(Protocol):
     def has_relayed(self) -> bool: ...
 
     @property
-    def open_connections(self) -> Collection[Connection]: ...
+    def open_connections(self) -> Collection[OpenConnection]: ...
 
     @property
     def protocols(self) -> Collection[str]:

@@ -1,19 +1,19 @@
 """The phases of an instance. Every event changes some facts, and `_step` then does whatever is due."""
 
 import math
-from dataclasses import replace
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 from typing import Protocol
 
 from agent.base.alarm import Alarm, Clock
 from agent.base.logs import Logger
+from agent.config.settings import Settings
+from agent.lifecycle import timing
 from agent.lifecycle.app_state import AppState
 from agent.lifecycle.drain import Drain
 from agent.lifecycle.hold import Hold
-from agent.lifecycle.interfaces import Admission, Closing, Connection, Discovery, Traffic, Withdrawal
+from agent.lifecycle.interfaces import Admission, Closing, Discovery, OpenConnection, Traffic, Withdrawal
 from agent.lifecycle.report import Problem, Report, Totals
 from agent.lifecycle.start_gate import StartGate
-from agent.lifecycle.timing import Timing
 
 log = Logger(__name__)
 
@@ -29,6 +29,13 @@ class Phase(StrEnum):
 class Caller(StrEnum):
     OPERATOR = "operator"
     LAUNCHER = "launcher"
+
+
+class _Exit(Enum):
+    NOT_ASKED = auto()  # The agent stays up after a drain, and can be resumed.
+    AFTER_DRAIN = auto()  # It has had its stop signal.
+    DONE = auto()
+    GAVE_UP = auto()  # The app never became ready.
 
 
 class Owner(Protocol):
@@ -56,36 +63,40 @@ class Lifecycle:
     def __init__(
         self,
         clock: Clock,
-        timing: Timing,
-        gate: StartGate,
+        settings: Settings,
         traffic: Traffic,
         discovery: Discovery,
         owner: Owner,
     ) -> None:
         self.phase = Phase.STARTING
-        self.final = False
         self.app = AppState()
-        self.gate = gate
-        self.hold = Hold(timing.hold)
+        self.gate = StartGate(settings)
+        self.hold = Hold(settings.hold)
         self.callers: set[Caller] = set()  # those who want the instance drained
         self.report: Report | None = None  # of the latest drain that ended
         self.totals = Totals()
         self._clock = clock
-        self._timing = timing
+        self._settings = settings
         self._traffic = traffic
         self._discovery = discovery
         self._owner = owner
         self._alarm = Alarm(clock, self._step)
         self._drain: Drain | None = None
         self._admission = Admission.DIRECT
-        self._offered = self._withdrawn = self._finished = False
+        self._exit = _Exit.NOT_ASKED
+        self._announced_ready = False  # what the service catalog was last told
         self._routers_move_by = math.inf
-        gate.begin(clock.time())
-        self._alarm.ring_by(gate.times_out_at)
+        self.gate.begin(clock.time())
+        self._alarm.ring_by(self.gate.times_out_at)
 
     @property
     def ready(self) -> bool:
         return self.hold.keeps_offered or (self.phase is Phase.SERVING and self.gate.ready)
+
+    @property
+    def final(self) -> bool:
+        """Whether the agent exits when the drain is over."""
+        return self._exit in (_Exit.AFTER_DRAIN, _Exit.DONE)
 
     @property
     def draining(self) -> bool:
@@ -139,9 +150,9 @@ class Lifecycle:
 
     def stop(self, cause: str) -> None:
         """Make the drain final, and start one if need be."""
-        if self.final or self._finished:
+        if self._exit is not _Exit.NOT_ASKED:
             return
-        self.final = True
+        self._exit = _Exit.AFTER_DRAIN
         if self._withdrawn:
             log.info("the drain is now final", cause=cause)
         else:
@@ -174,7 +185,7 @@ class Lifecycle:
 
     # What the relay observes.
 
-    def connection_opened(self, connection: Connection) -> None:
+    def connection_opened(self, connection: OpenConnection) -> None:
         if self._drain and self._drain.shedding:
             self._drain.shedding.connection_opened(connection)
 
@@ -182,11 +193,11 @@ class Lifecycle:
         if self._drain:
             self._alarm.ring_by(self._drain.client_arrived())
 
-    def pace_changed(self, connection: Connection) -> None:
+    def pace_changed(self, connection: OpenConnection) -> None:
         if self._drain and self._drain.shedding:
             self._drain.shedding.pace_changed(connection)
 
-    def connection_closed(self, connection: Connection, closing: Closing) -> None:
+    def connection_closed(self, connection: OpenConnection, closing: Closing) -> None:
         if self._drain:
             self._alarm.ring_by(self._drain.connection_closed(connection, closing))
 
@@ -220,15 +231,15 @@ class Lifecycle:
             if self.phase is Phase.STARTING:
                 self._enter(Phase.SERVING)
             return
-        self.hold.app_is_not_ready(now, up=app.up, gone=app.gone, offered=self._offered)
+        self.hold.app_is_not_ready(now, up=app.up, gone=app.gone, offered=self._announced_ready)
         if gate.failed_starts > failed_starts:
             log.warning("failed start", reason=app.problem, failed_starts=gate.failed_starts)
         elif self.phase is Phase.STARTING:
             app.log_why_not_ready()
 
     def _apply_readiness(self) -> None:
-        if self.ready != self._offered:
-            self._offered = self.ready
+        if self.ready != self._announced_ready:
+            self._announced_ready = self.ready
             self._discovery.set_ready(self.ready)
             if self.ready:
                 log.info("ready")
@@ -239,7 +250,7 @@ class Lifecycle:
             self._traffic.set_admission(self._admission)
 
     def _start_drain(self) -> Drain:
-        drain = self._drain = Drain(self._clock, self._timing, self._traffic, self.totals, self._hand_over)
+        drain = self._drain = Drain(self._clock, self._settings, self._traffic, self.totals, self._hand_over)
         drain.start()
         self._owner.triggered()
         return drain
@@ -253,18 +264,20 @@ class Lifecycle:
         drain = self._start_drain()
         self._enter(Phase.SHEDDING)
         log.info("shedding", held=True, connections=len(self._traffic.open_connections))
-        drain.shed(self._timing.while_held())
+        shedding, now = drain.shed(timing.while_held(self._settings)), self._clock.time()
+        # The closes take at most a quarter of DRAIN_HOLD, which leaves the rest for the app's restart.
+        shedding.pacer.finish_by(timing.last_close_at(now, now + (self._settings.hold or 0) / 4))
 
     def _withdraw(self, cause: str) -> None:
         """Begin an ordinary drain, or turn a held one into one. That keeps its deadline."""
         drain = self._drain or self._start_drain()
-        self._withdrawn = True
+        drain.withdraws = True
         self._discovery.withdraw(self._step)
         if self.hold.active and self._traffic.held and not (self.app.up and drain.running):
             drain.note(Problem.APP_STOPPED_FIRST)  # clients wait for an app that is no longer there
         self.hold.interrupt()
         if drain.running and not drain.has_handed_over:
-            now, delay = self._clock.time(), self._timing.min_delay
+            now, delay = self._clock.time(), self._settings.min_delay
             latest = max(drain.triggered_at + delay, (now + drain.deadline) / 2)
             self._routers_move_by = min(now + delay, latest)
             drain.stop_shedding()
@@ -287,13 +300,13 @@ class Lifecycle:
     def _step_withdrawing(self, drain: Drain, now: float) -> None:
         ends_at = self._min_delay_ends_at
         if self._discovery.withdrawal is Withdrawal.PENDING:
-            ends_at = self._timing.confirmation_due_at(self._routers_move_by, drain.deadline)
+            ends_at = timing.confirmation_due_at(self._routers_move_by, drain.deadline)
         if now < min(ends_at, drain.deadline):
             self._alarm.ring_by(min(ends_at, drain.deadline))
             return
         self._enter(Phase.SHEDDING)
         log.info("shedding", withdrawal=self._withdrawal, connections=len(self._traffic.open_connections))
-        drain.shed(self._timing, may_close_listeners=True)
+        drain.shed(self._settings, may_close_listeners=True)
 
     def _hand_over(self) -> None:
         self.app.release()
@@ -312,7 +325,7 @@ class Lifecycle:
         else:  # stragglers are still told to leave, but nothing is cut
             self._traffic.drain_until(math.inf)
             self._traffic.set_listening(True)
-            drain.shed(replace(self._timing, stream_grace=None, endless_age=None))
+            drain.shed(self._settings.model_copy(update={"stream_grace": math.inf}))
 
     def _finish_stragglers(self, drain: Drain) -> None:
         self._traffic.catch_up()
@@ -324,7 +337,7 @@ class Lifecycle:
         self._traffic.set_listening(False)
         drain.stop_shedding()
         drain.start()
-        drain.shed(replace(self._timing, quiet=0))
+        drain.shed(self._settings.model_copy(update={"quiet": 0}))
 
     def _publish_report(self, drain: Drain) -> None:
         self.report = drain.tally.copy()
@@ -332,18 +345,17 @@ class Lifecycle:
 
     def _resume(self) -> None:
         assert self._drain
-        self._drain.stop_shedding()
-        self._drain = None
+        drain, self._drain = self._drain, None
+        drain.stop_shedding()
         self._traffic.stop_draining()
-        if self._withdrawn:
-            self._withdrawn = False
+        if drain.withdraws:
             self._discovery.resume()
         self.gate.begin(self._clock.time())
         self._enter(Phase.STARTING)
         log.info("resumed")
 
     def _finish(self, failure: str | None) -> None:
-        self._finished = True
+        self._exit = _Exit.GAVE_UP if failure else _Exit.DONE
         if self._drain:
             self._drain.stop_shedding()
         self._alarm.cancel()
@@ -353,6 +365,14 @@ class Lifecycle:
     def _enter(self, phase: Phase) -> None:
         self.phase = phase
         self._owner.state_changed()
+
+    @property
+    def _finished(self) -> bool:
+        return self._exit in (_Exit.DONE, _Exit.GAVE_UP)
+
+    @property
+    def _withdrawn(self) -> bool:
+        return self._drain is not None and self._drain.withdraws
 
     @property
     def _min_delay_ends_at(self) -> float:

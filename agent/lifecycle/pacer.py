@@ -1,60 +1,91 @@
-"""Spreads out the closes that make clients reconnect, so that the other instances meet no stampede."""
+"""Spreads out the closes that make clients reconnect, so that other instances do not get them all at once.
+
+Each connection waits in a queue for its next order. All queues share one rate: the number of connections
+divided by DRAIN_SPREAD, and at least 100 a second.
+
+    ready ── end ──▶ undecided ── last call     WebSockets and streams; most close on `end`
+                └──▶ for the app ── last call   those that only the app can end, unless they are handed over
+    in grace ── end                             streams, if DRAIN_STREAM_GRACE is a time
+    raw TCP ── end                              unless they are handed over
+
+A queue normally waits for its turn, and the turn of a last call never comes. But once the time that is left
+is only just enough for all who wait, the pacer serves every queue, just fast enough to finish in time.
+"""
 
 import math
-from collections import OrderedDict
+from collections import OrderedDict, deque
+from collections.abc import Callable
 
 from agent.base.alarm import Alarm, Clock
 from agent.base.pace import Pace
-from agent.lifecycle.interfaces import Connection
-from agent.lifecycle.timing import SLOWEST_PACE, Timing, last_close_at
+from agent.config.settings import Settings
+from agent.lifecycle import timing
+from agent.lifecycle.interfaces import OpenConnection
 
+SLOWEST_RATE = 100.0  # orders a second
+# A goodbye takes CPU time in the agent, the app and the client. A busy core manages about this many a second,
+# so the pacer never counts on more. It goes faster only while the clients' replies keep up.
+DEPENDABLE_RATE = 1000.0
+_REPLY_IS_LATE_AFTER = 0.25
+_MOST_LATE_REPLIES = 100
 _TICK = 0.01
 
-Queue = OrderedDict[Connection, None]
+Queue = OrderedDict[OpenConnection, None]
 
 
 class Pacer:
-    def __init__(self, clock: Clock, timing: Timing, deadline: float) -> None:
+    def __init__(
+        self, clock: Clock, settings: Settings, deadline: float, on_last_moment: Callable[[], None]
+    ) -> None:
         now = clock.time()
         self._clock = clock
-        self._spread = timing.spread
-        self._last_close_at = last_close_at(now, min(deadline, now + timing.closes_within))
+        self._settings = settings
+        self._on_last_moment = on_last_moment
+        self._last_close_at = timing.last_close_at(now, deadline)
+        # A hand-over waits for every other connection, so those must not use up the app's share of the time.
         self._last_close_before_handover_at = min(
-            self._last_close_at, max(deadline - timing.last_stretch, (now + self._last_close_at) / 2)
+            self._last_close_at,
+            max(deadline - timing.last_stretch(settings), (now + self._last_close_at) / 2),
         )
-        self._grace_ends_at = math.inf if timing.stream_grace is None else now + timing.stream_grace
-        self._endless_if_begun_by = -math.inf if timing.endless_age is None else now - timing.endless_age
-        self._sockets, self._endless, self._streams, self._opaque = (Queue() for _ in range(4))
-        self._spares_opaque = False
+        self._grace_ends_at = timing.stream_grace_ends_at(settings, now)
+        self._queues = [Queue() for _ in range(5)]
+        self._ready, self._in_grace, self._raw_tcp, self._undecided, self._for_app = self._queues
+        self._expects_handover = False
         self._most_queued = 0
-        self._paused_until = self._next_close_at = now
-        self._hurrying = False
-        self._alarm = Alarm(clock, self._close_those_due)
+        self._paused_until = self._next_order_at = now
+        self._recently_ended: deque[tuple[float, OpenConnection]] = deque()
+        self._late_replies: set[OpenConnection] = set()
+        self._alarm = Alarm(clock, self._give_due_orders)
 
-    def add(self, connection: Connection) -> None:
+    def add(self, connection: OpenConnection) -> None:
         self.discard(connection)
-        pace, now = connection.pace, self._clock.time()
-        if pace is Pace.NEVER:
+        if (pace := connection.pace) is Pace.NEVER:
             return
-        queues = {Pace.SOCKET: self._sockets, Pace.STREAM: self._streams, Pace.OPAQUE: self._opaque}
-        queues[pace][connection] = None
-        # It has a place in both queues, since younger streams may share the connection with an endless one.
-        if pace is Pace.STREAM and now - connection.stream_age <= self._endless_if_begun_by:
-            self._endless[connection] = None
+        if pace is Pace.OPAQUE:
+            self._raw_tcp[connection] = None
+        elif pace is Pace.STREAM and self._settings.stream_grace_time is not None:
+            self._in_grace[connection] = None
+        else:
+            self._ready[connection] = None
         self._most_queued = max(self._most_queued, self._queued)
-        self._alarm.ring_by(now)
+        self._alarm.ring_by(self._clock.time())
 
-    def discard(self, connection: Connection) -> None:
-        for queue in (self._sockets, self._endless, self._streams, self._opaque):
+    def discard(self, connection: OpenConnection) -> None:
+        self._late_replies.discard(connection)
+        for queue in self._queues:
             queue.pop(connection, None)
 
     def pause_until(self, time: float) -> None:
         self._paused_until = time
 
-    def spare_opaque(self, spare: bool) -> None:
-        """Whether opaque connections are kept open for a hand-over."""
-        if spare != self._spares_opaque:
-            self._spares_opaque = spare
+    def finish_by(self, time: float) -> None:
+        self._last_close_at = min(self._last_close_at, time)
+        self._last_close_before_handover_at = min(self._last_close_before_handover_at, time)
+
+    def expect_handover(self, expected: bool) -> None:
+        """While a hand-over is expected or under way, the connections that it concerns get no order."""
+        if expected != self._expects_handover:
+            self._expects_handover = expected
             self._alarm.ring_by(self._clock.time())
 
     def stop(self) -> None:
@@ -62,47 +93,83 @@ class Pacer:
 
     @property
     def streams_end_at(self) -> float | None:
-        """When the waiting streams get their turn, if any are waiting."""
-        return min(self._grace_ends_at, self._must_start_at) if any(self._after_grace) else None
-
-    @property
-    def _after_grace(self) -> tuple[Queue, ...]:
-        return (self._streams,) if self._spares_opaque else (self._streams, self._opaque)
+        """When the waiting streams start to be ended, or None if there are none."""
+        has_raw_tcp = self._raw_tcp and not self._expects_handover
+        if self._in_grace or has_raw_tcp or any(each.pace is Pace.STREAM for each in self._undecided):
+            return min(self._grace_ends_at, self._must_start_at)
+        return None
 
     @property
     def _queued(self) -> int:
-        return len(self._sockets) + sum(map(len, self._after_grace))
+        spared = len(self._raw_tcp) + len(self._for_app) if self._expects_handover else 0
+        return sum(map(len, self._queues)) - spared
 
     @property
     def _rate(self) -> float:
-        return max(self._most_queued / self._spread, SLOWEST_PACE) if self._spread else math.inf
+        spread = self._settings.spread
+        return max(self._most_queued / spread, SLOWEST_RATE) if spread else math.inf
 
     @property
-    def _finish_by(self) -> float:
-        """A hand-over waits for every other connection, so these must not use up the app's time."""
-        awaits_handover = self._spares_opaque and self._opaque
-        return self._last_close_before_handover_at if awaits_handover else self._last_close_at
+    def _done_by(self) -> float:
+        hands_over = self._expects_handover and (self._raw_tcp or self._for_app)
+        return self._last_close_before_handover_at if hands_over else self._last_close_at
 
     @property
     def _must_start_at(self) -> float:
-        return self._finish_by - self._queued / self._rate
+        return self._done_by - self._queued / min(self._rate, DEPENDABLE_RATE)
 
-    def _close_those_due(self) -> None:
+    def _give_due_orders(self) -> None:
         now, rate = self._clock.time(), self._rate
-        self._hurrying |= now >= self._must_start_at
-        if self._hurrying:
-            rate = max(rate, self._queued / max(self._finish_by - now, _TICK))
-        self._next_close_at = max(self._next_close_at, now - 3 * _TICK)  # a stall is not made up in a burst
-        turns = [(self._sockets, self._paused_until), (self._endless, self._paused_until)]
-        turns += [(queue, max(self._paused_until, self._grace_ends_at)) for queue in self._after_grace]
-        for queue, turn in turns:
-            if not self._hurrying and now < turn:
-                if queue:
-                    self._alarm.ring_by(min(turn, self._must_start_at))
-                continue
-            older_than = now - self._endless_if_begun_by if queue is self._endless else 0
-            while queue and self._next_close_at <= now:
-                self._next_close_at += 1 / rate
-                queue.popitem(last=False)[0].end(older_than)
+        if is_last_moment := now >= self._must_start_at:
+            rate = max(min(rate, DEPENDABLE_RATE), self._queued / max(self._done_by - now, _TICK))
+        clients_keep_up = self._count_late_replies(now) < _MOST_LATE_REPLIES
+        # After a stall of the event loop, the orders that were missed must not come in one burst.
+        self._next_order_at = max(self._next_order_at, now - 3 * _TICK)
+        for queue, turn in self._turns():
+            may_go = is_last_moment or (now >= turn and clients_keep_up)
+            while may_go and queue and self._next_order_at <= now:
+                self._next_order_at += 1 / rate
+                self._give_order(queue, now, is_last_moment)
+        for queue, turn in self._turns():
             if queue:
-                self._alarm.ring_by(now + _TICK)
+                starts_at = min(turn, self._must_start_at)
+                self._alarm.ring_by(starts_at if starts_at > now else now + _TICK)
+
+    def _turns(self) -> list[tuple[Queue, float]]:
+        after_grace = max(self._paused_until, self._grace_ends_at)
+        turns = [
+            (self._ready, self._paused_until),
+            (self._in_grace, after_grace),
+            (self._undecided, math.inf),
+        ]
+        if not self._expects_handover:
+            turns += [(self._raw_tcp, after_grace), (self._for_app, math.inf)]
+        return turns
+
+    def _give_order(self, queue: Queue, now: float, is_last_moment: bool) -> None:
+        if is_last_moment:
+            self._on_last_moment()
+        connection = queue.popitem(last=False)[0]
+        if queue is self._ready:
+            self._end_on_evidence(connection, now)
+            if is_last_moment and connection in self._undecided:
+                del self._undecided[connection]
+                connection.last_call()
+        elif queue is self._in_grace or queue is self._raw_tcp:
+            connection.end()
+        else:
+            connection.last_call()
+
+    def _end_on_evidence(self, connection: OpenConnection, now: float) -> None:
+        self._undecided[connection] = None  # This comes first, because `end` may close and so discard it.
+        self._recently_ended.append((now, connection))
+        connection.end()
+        if connection in self._undecided and connection.is_left_to_app(last_chance=True):
+            self._for_app[connection] = self._undecided.pop(connection)
+
+    def _count_late_replies(self, now: float) -> int:
+        while self._recently_ended and self._recently_ended[0][0] + _REPLY_IS_LATE_AFTER <= now:
+            connection = self._recently_ended.popleft()[1]
+            if connection in self._undecided and connection.owes_reply:
+                self._late_replies.add(connection)
+        return len(self._late_replies)

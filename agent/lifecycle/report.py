@@ -25,12 +25,14 @@ class Report:
     protocols: tuple[str, ...]
     withdrawal: Withdrawal = Withdrawal.NONE
     duration: float = 0.0
+    unsure: int = 0  # connections that were ended on a guess
     undelivered_messages: int = 0
     abandoned_requests: int = 0
     late_arrivals: int = 0
     listeners_closed_early: bool = False
     bypassed_connections: int = 0
     handed_over: int = 0
+    waited_for: str | None = None  # what kept the drain going until its deadline was near
     problems: set[Problem] = field(default_factory=set)
     closed: Counter[tuple[str, str]] = field(default_factory=Counter)  # by protocol and outcome
 
@@ -49,8 +51,10 @@ class Report:
         return {
             "outcome": self.outcome,
             "problems": [problem.value for problem in Problem if problem in self.problems],
+            "unsure": self.unsure,
             "withdrawal": self.withdrawal.value,
             "duration_seconds": round(self.duration, 3),
+            "waited_for": self.waited_for,
             "undelivered_messages": self.undelivered_messages,
             "abandoned_requests": self.abandoned_requests,
             "late_arrivals": self.late_arrivals,
@@ -71,6 +75,7 @@ class Totals:
     closed: Counter[tuple[str, str, str]] = field(default_factory=Counter)  # by port, protocol and outcome
     drains: Counter[tuple[str, str]] = field(default_factory=Counter)  # by outcome and withdrawal
     problems: Counter[str] = field(default_factory=Counter)
+    unsure: int = 0  # connections that were ended on a guess
     undelivered_messages: int = 0
     bypassed_connections: int = 0
     handed_over: int = 0

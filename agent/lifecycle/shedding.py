@@ -2,27 +2,35 @@
 
 import math
 from collections import Counter
+from collections.abc import Callable
 
 from agent.base.alarm import Clock, Timer
-from agent.lifecycle.interfaces import Connection, Traffic
+from agent.config.settings import Settings
+from agent.lifecycle.interfaces import OpenConnection, Traffic
 from agent.lifecycle.pacer import Pacer
-from agent.lifecycle.timing import Timing
 
 
 class Shedding:
-    def __init__(self, clock: Clock, timing: Timing, traffic: Traffic, deadline: float) -> None:
+    def __init__(
+        self,
+        clock: Clock,
+        settings: Settings,
+        traffic: Traffic,
+        deadline: float,
+        on_last_moment: Callable[[], None],
+    ) -> None:
         self.arrivals = 0
         self._clock = clock
-        self._quiet = timing.quiet
+        self._quiet = settings.quiet
         self._traffic = traffic
         self._deadline = deadline
         self._last_arrival_at = -math.inf
         self._last_traffic_at = clock.time()
-        self._newcomers: dict[Connection, Timer] = {}
-        self.pacer = Pacer(clock, timing, deadline)
+        self._newcomers: dict[OpenConnection, Timer] = {}
+        self.pacer = Pacer(clock, settings, deadline, on_last_moment)
         # Clients that only need telling reconnect first. If they land here again, the router has not moved
         # yet, and closing the other connections would only bring them back too.
-        self.pacer.pause_until(clock.time() + timing.quiet)
+        self.pacer.pause_until(clock.time() + settings.quiet)
 
     def start(self) -> None:
         for connection in list(self._traffic.open_connections):
@@ -39,16 +47,16 @@ class Shedding:
         self._last_arrival_at = self._last_traffic_at = self._clock.time()
         self.pacer.pause_until(self._last_arrival_at + self._quiet)
 
-    def connection_opened(self, connection: Connection) -> None:
+    def connection_opened(self, connection: OpenConnection) -> None:
         """It is served for a while, so that a client with nowhere else to go does not spin."""
         delay = min(self._quiet, self._deadline - self._clock.time()) / 2
         self._newcomers[connection] = self._clock.call_later(max(delay, 0), lambda: self._tell(connection))
 
-    def pace_changed(self, connection: Connection) -> None:
+    def pace_changed(self, connection: OpenConnection) -> None:
         if connection not in self._newcomers:
             self.pacer.add(connection)
 
-    def connection_closed(self, connection: Connection, last_traffic_at: float | None) -> None:
+    def connection_closed(self, connection: OpenConnection, last_traffic_at: float | None) -> None:
         self.pacer.discard(connection)
         if timer := self._newcomers.pop(connection, None):
             timer.cancel()
@@ -82,7 +90,7 @@ class Shedding:
             text += f"; streams are ended in {streams_end_in:.1f}s (DRAIN_STREAM_GRACE)"
         return text
 
-    def _tell(self, connection: Connection) -> None:
+    def _tell(self, connection: OpenConnection) -> None:
         self._newcomers.pop(connection, None)
         self.pacer.add(connection)
         connection.leave()

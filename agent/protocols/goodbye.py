@@ -1,100 +1,131 @@
-"""What every goodbye shares.
+"""The base of every goodbye.
 
-While a connection is edited, its bytes pass through a goodbye before they are forwarded.
-It changes nothing until `leave` (stop making requests) or `end` (close what never ends by itself).
+A goodbye makes one connection's client leave, in the words of its protocol. During a drain the connection's
+bytes pass through the goodbye before they are forwarded, so it can add, change or drop some. It does no I/O
+and reads no clock: it is given the time, appends to `out`, and sets `wake_at` if it wants another turn.
+
+A goodbye changes nothing until it gets an order. There are three, each more urgent than the one before:
+
+1. `leave`: the client should send its next request elsewhere. Every connection is told at once.
+2. `end`: close what would never end by itself, such as a WebSocket, if there is evidence that this loses
+   nothing. Without evidence, wait. The connections get this order one after another, at a pace.
+3. `last_call`: the deadline is near, so close without evidence too. This order is paced as well.
+
+`Goodbye` holds all that a protocol must give. `OptionalSteps` holds what only a few protocols need.
 """
 
 import math
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
+from agent.base.doubt import Doubt
+from agent.config.settings import Settings
 from agent.protocols.tracker import Tracker
 
-LULL = 0.05
-LULL_PATIENCE = 1.0
-_LAST_STEP = 1.5  # what a wait leaves, before the deadline, for the steps after it
+QUIET_MOMENT = 0.05  # After this long without a byte, the two sides are probably between messages.
+QUIET_MOMENT_PATIENCE = 1.0
+_CLOSING_TIME = 1.5  # A wait ends this long before the deadline, so that the connection can still close.
 
 T = TypeVar("T", bound=Tracker)
-Handover = tuple[Tracker, bytes]  # the next tracker, and the input that is left for its goodbye
+Successor = tuple[Tracker, bytes]  # the next protocol's tracker, and the bytes that its goodbye must handle
 
 
 @dataclass(slots=True)
 class Terms:
-    """Shared by all connections, and updated as drains come and go."""
+    """What all goodbyes know of the current drain. The relay updates it."""
 
-    idle_grace: float
-    close_code: int
-    reply_wait: float = 0.0  # for the app's answer to a WebSocket's last message
-    ends_streams_abruptly: bool = False
+    settings: Settings
     draining: bool = False
     deadline: float = math.inf
 
     def after(self, now: float, wanted: float) -> float:
-        """When a wait of `wanted` seconds ends, shortened to fit the deadline."""
+        """Return when a wait of `wanted` seconds ends, shortened if the deadline is near."""
         left = max(0.0, self.deadline - now)
-        return now + min(wanted, max(left - _LAST_STEP, left / 2))
+        return now + min(wanted, max(left - _CLOSING_TIME, left / 2))
 
 
 @dataclass(slots=True)
 class Output:
+    """What a goodbye asks the relay to do, and what the report should count."""
+
     to_client: list[bytes] = field(default_factory=list)
     to_app: list[bytes] = field(default_factory=list)
-    finished: bool = False  # the client is due a FIN
-    by_reset: bool = False  # or rather a reset
-    forced: bool = False  # something was cut or refused
-    undelivered: int = 0
-    gave_up_on_answer: bool = False  # the client spoke last, which may or may not have been a question
-    # The relay sets this one: when the client had, or will probably have, all that it was sent so far.
+    finished: bool = False  # The relay should now send the client a FIN.
+    by_reset: bool = False  # It should send a reset instead, because a FIN would look like a whole answer.
+    awaits_reply: bool = False  # The client has been sent a goodbye that it must answer, and has not yet.
+    forced: bool = False  # Something was cut or refused.
+    doubt: Doubt | None = None  # The connection was ended on a guess.
+    undelivered: int = 0  # messages that the app sent too late
+    # The relay sets this one. It is when the client had, or will probably have, all that it was sent so far.
     delivered_at: float = -math.inf
 
 
-class Goodbye(Generic[T]):
+class OptionalSteps:
+    """The defaults here suit a protocol whose connections all leave once they are told."""
+
+    def leave(self, now: float) -> None:
+        """Note the order. A goodbye that needs no more than `told` can leave this out."""
+
+    def end(self, now: float) -> None:
+        """Close what would never end by itself, as soon as there is evidence that this is safe."""
+
+    def last_call(self, now: float) -> None:
+        """Close what is still open, in the least harmful way. It always comes after `end`."""
+
+    def stay(self) -> None:
+        """Take back every order that the client has not heard of, because the instance has resumed."""
+
+    def client_ended(self) -> None:
+        """Note that the client will send nothing more."""
+
+    def is_left_to_app(self, now: float, last_chance: bool) -> bool:
+        """Return True if only the app can end this connection, and may now have its stop signal.
+
+        `last_chance` means that the agent will otherwise close the connection itself.
+        """
+        return False
+
+    @property
+    def is_passive(self) -> bool:
+        """Whether it buffers no byte and owes no step, so that after a resume the relay may drop it."""
+        return False
+
+
+class Goodbye(OptionalSteps, Generic[T]):
+    """A subclass must define `advance`. It overrides `from_client` or `from_app` only to edit bytes."""
+
     def __init__(self, tracker: T, terms: Terms, out: Output) -> None:
         self.tracker = tracker
         self.terms = terms
         self.out = out
+        self.told = False  # It has had the order to leave.
         self.wake_at = math.inf
 
-    @property
-    def is_passive(self) -> bool:
-        """Whether it holds no byte and owes no step, so that the tracker alone could take over again."""
-        return False
-
-    def after_delivery(self, start: float, wanted: float) -> float:
-        """When a wait for the client ends. It does not begin until the client has all that it was sent."""
-        return self.terms.after(max(start, self.out.delivered_at), wanted)
-
-    def from_client(self, data: bytes, now: float) -> Handover | None:
-        raise NotImplementedError
-
-    def from_app(self, data: bytes, now: float) -> Handover | None:
-        raise NotImplementedError
-
     def advance(self, now: float) -> None:
-        """Take every step that is due, and set `wake_at`. Follows each other call."""
+        """Take every step that is due, and set `wake_at`. This is called after every read and every order."""
         raise NotImplementedError
 
-    def leave(self, now: float) -> None:
-        """Only a protocol with requests has a way to say this."""
+    def from_client(self, data: bytes, now: float) -> Successor | None:
+        self.out.to_app.append(data)
+        successor = self.tracker.from_client(data)
+        return (successor, b"") if successor else None
 
-    def end(self, now: float, begun_by: float) -> None:
-        """End what never ends by itself. Streams that began after `begun_by` keep running."""
-        raise NotImplementedError
-
-    def stay(self) -> None:
-        """Take back `leave` and `end`, as far as the client has not heard of them."""
-        raise NotImplementedError
-
-    def client_ended(self) -> None:
-        """Nothing more will come from the client."""
+    def from_app(self, data: bytes, now: float) -> Successor | None:
+        self.out.to_client.append(data)
+        successor = self.tracker.from_app(data)
+        return (successor, b"") if successor else None
 
     def app_ended(self, cuts: bool) -> None:
-        """Nothing more will come from the app. `cuts` if the client was still waiting for something."""
+        """Note that the app will send nothing more. `cuts` means that the client was waiting for more."""
         self.out.forced |= cuts and not self.out.finished
 
+    def after_delivery(self, start: float, wanted: float) -> float:
+        """Return when a wait for the client ends. It starts only once the client has all that it was sent."""
+        return self.terms.after(max(start, self.out.delivered_at), wanted)
 
-class Lull:
-    """Picks a moment when neither side has spoken for a while, or gives up on that."""
+
+class QuietMoment:
+    """Finds a moment when neither side has spoken for a while. On a busy connection it gives up after 1 s."""
 
     __slots__ = ("give_up_at", "last_byte_at")
 
@@ -104,10 +135,10 @@ class Lull:
 
     def seek(self, now: float, terms: Terms) -> None:
         if self.give_up_at is None:
-            self.give_up_at = terms.after(now, LULL_PATIENCE)
-            if self.last_byte_at == -math.inf:  # what passed before the goodbye began was not timed
+            self.give_up_at = terms.after(now, QUIET_MOMENT_PATIENCE)
+            if self.last_byte_at == -math.inf:  # Bytes that passed before the goodbye began were not timed.
                 self.last_byte_at = now
 
     @property
     def due_at(self) -> float:
-        return math.inf if self.give_up_at is None else min(self.last_byte_at + LULL, self.give_up_at)
+        return math.inf if self.give_up_at is None else min(self.last_byte_at + QUIET_MOMENT, self.give_up_at)

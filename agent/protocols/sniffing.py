@@ -1,11 +1,12 @@
 """Recognises a connection's protocol from its first bytes, behind an optional PROXY header."""
 
+from agent.protocols.opaque import Unidentified, opaque_tracker_for
 from agent.protocols.proxy_header import proxy_header_size
 from agent.protocols.table import PROTOCOLS
 from agent.protocols.tracker import MAX_HEAD_BYTES, Context, Opaque, Tracker, caught_up
 
 
-class Sniffer(Tracker):
+class Sniffer(Unidentified):
     __slots__ = ("_app_bytes", "_client_bytes", "_context", "_may_have_proxy_header")
 
     def __init__(self, context: Context) -> None:
@@ -51,7 +52,7 @@ class Sniffer(Tracker):
 
     def _tracker_for(self, seen: bytes, new_bytes: int) -> Tracker | None:
         if not self._context.recognise:
-            return Opaque()
+            return opaque_tracker_for(seen)
         undecided = False
         for row in PROTOCOLS.values():
             if (opening := row.opening) and (not self._app_bytes or opening.allows_greeting(self._app_bytes)):
@@ -59,5 +60,5 @@ class Sniffer(Tracker):
                     return opening.tracker(self._context)
                 undecided |= verdict is None
         if not undecided:
-            return Opaque()
+            return opaque_tracker_for(seen)
         return Opaque("head_size") if len(seen) >= MAX_HEAD_BYTES else None

@@ -45,8 +45,8 @@ class Upgrade:
 class Row:
     name: str  # as its tracker's `protocol` says, and as reports and metrics show it
     goodbye: type[Goodbye[Any]]
-    pace: Pace  # while its tracker says that it may never end
-    has_requests: bool = False  # so they are counted, and the client can be told to make no more
+    pace: Pace = Pace.NEVER  # while its tracker says that it may never end
+    has_requests: bool = True  # so they are counted, and the client can be told to make no more
     takes_turns: bool = False  # a client that speaks again has read all that it was sent
     refusal: bytes = b""  # what the client is sent when the app cannot be reached
     opening: Opening | None = None
@@ -67,7 +67,6 @@ PROTOCOLS: dict[str, Row] = {
             "http1",
             Http1Goodbye,
             Pace.STREAM,
-            has_requests=True,
             takes_turns=True,
             refusal=UNAVAILABLE,
             opening=Opening(opens_with_request_line, lambda context: Http1(context, _upgraded)),
@@ -76,14 +75,19 @@ PROTOCOLS: dict[str, Row] = {
             "http2",
             Http2Goodbye,
             Pace.STREAM,
-            has_requests=True,
             opening=Opening(opens_with_preface, Http2, allows_greeting=may_be_settings),
             upgrade=Upgrade(
                 b"h2c", lambda context, handshake: Http2.upgraded(context, handshake.unsent_body)
             ),
         ),
-        Row("websocket", WebSocketGoodbye, Pace.SOCKET, upgrade=Upgrade(b"websocket", WebSocket.upgraded)),
-        Row("tcp", OpaqueGoodbye, Pace.OPAQUE),
+        Row(
+            "websocket",
+            WebSocketGoodbye,
+            Pace.SOCKET,
+            has_requests=False,
+            upgrade=Upgrade(b"websocket", WebSocket.upgraded),
+        ),
+        Row("tcp", OpaqueGoodbye, Pace.OPAQUE, has_requests=False),
     )
 }
 

@@ -107,8 +107,13 @@ class Connection:
         return pace_of(self.flow.tracker)
 
     @property
-    def stream_age(self) -> float:
-        return max(0.0, self._shared.poller.now() - self.flow.tracker.oldest_stream_began_at)
+    def owes_reply(self) -> bool:
+        return self.flow.editor is not None and self.flow.editor.out.awaits_reply
+
+    def is_left_to_app(self, last_chance: bool) -> bool:
+        if editor := self.flow.editor:
+            return editor.is_left_to_app(self._shared.poller.now(), last_chance)
+        return self.pace is Pace.OPAQUE
 
     def describe(self) -> Description:
         flow = self.flow
@@ -120,12 +125,16 @@ class Connection:
     def leave(self) -> None:
         self._told, self._pace = True, self.pace
         self._story("told to leave")
-        if self.flow.editor or PROTOCOLS[self.protocol].has_requests:
+        if self.flow.editor or PROTOCOLS[self.protocol].has_requests or self._has_raw_call:
             self._order(Editor.leave)
 
-    def end(self, older_than: float = 0) -> None:
+    def end(self) -> None:
         self._story("told to end")
-        self._order(lambda editor, now: editor.end(now, now - older_than if older_than else math.inf))
+        self._order(Editor.end)
+
+    def last_call(self) -> None:
+        self._story("has its last call")
+        self._order(Editor.last_call)
 
     # What the server asks.
 
@@ -238,7 +247,7 @@ class Connection:
         aborted = reset and tracker.ends_by_close and self.link.state not in FINISHED
         # An app may well answer the client's FIN with its own, and then the client has given up.
         cuts = (aborted or tracker.unfinished) and (not client.ended or reset) and not client.broken
-        if flow.editor:
+        if flow.editor or (self._told and self._has_raw_call and not client.ended):
             flow.tell(lambda editor, now: editor.app_ended(cuts))
         elif cuts:  # it counts if a drain begins before the client has closed, as when a wrapped app crashes
             self.link.worsen(Outcome.FORCED)
@@ -375,6 +384,11 @@ class Connection:
     # What others are told.
 
     @property
+    def _has_raw_call(self) -> bool:
+        """Whether this is raw TCP on which the app may owe an answer. Only then does it need a goodbye."""
+        return isinstance(self.flow.tracker, Opaque) and self.flow.tracker.client_spoke_last
+
+    @property
     def _kernel_has_all(self) -> bool:
         tracker = self.flow.tracker
         is_idle = PROTOCOLS[self.protocol].has_requests and not (
@@ -394,10 +408,10 @@ class Connection:
         last_traffic_at = self._finished_at or self._shared.poller.moment.now
         forced = Outcome.FORCED in self.link.outcome
         self._story("is counted", outcome="forced" if forced else "graceful")
-        if flow.editor and flow.editor.out.gave_up_on_answer:
-            self._shared.note_unanswered()
-        undelivered = flow.editor.out.undelivered if flow.editor else 0
-        return Closing(forced, undelivered, last_traffic_at if flow.has_arrived else None)
+        undelivered, doubt = (
+            (flow.editor.out.undelivered, flow.editor.out.doubt) if flow.editor else (0, None)
+        )
+        return Closing(forced, undelivered, last_traffic_at if flow.has_arrived else None, doubt)
 
     @property
     def _peer_name(self) -> str:

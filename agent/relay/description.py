@@ -22,6 +22,6 @@ def why_open(link: Link, tracker: Tracker, client_is_behind: bool, app_is_behind
     if link.state in FINISHED:
         was_dropped = tracker.unfinished and Outcome.FORCED in link.outcome
         return "it ended before the app had finished" if was_dropped else "the client has not closed its end"
-    if reason := _BY_PACE.get(pace_of(tracker)):
+    if reason := tracker.waiting_for or _BY_PACE.get(pace_of(tracker)):
         return reason
     return "the app has not finished its answer" if tracker.requests_in_flight else "the client has not left"

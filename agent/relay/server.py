@@ -71,7 +71,7 @@ class Relay:
         return self._ports.keys()
 
     @property
-    def open_connections(self) -> Collection[interfaces.Connection]:
+    def open_connections(self) -> Collection[interfaces.OpenConnection]:
         return self._shared.open_connections
 
     @property

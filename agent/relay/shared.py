@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from agent.base.logs import Logger
 from agent.config.settings import Settings
-from agent.lifecycle.interfaces import Admission, Closing, Connection, Limit, Observer
+from agent.lifecycle.interfaces import Admission, Closing, Limit, Observer, OpenConnection
 from agent.protocols.goodbye import Terms
 from agent.relay.losses import LossRecord
 from agent.relay.poller import Poller
@@ -42,16 +42,11 @@ class Shared:
         self.poller = Poller(self.loop)
         self.timers = Timers(self.loop)
         self.plumbing = Plumbing(self.poller)
-        self.terms = Terms(
-            idle_grace=settings.idle_grace,
-            close_code=settings.ws_close_code,
-            reply_wait=5.0 if settings.ws_reply_wait == "auto" else settings.ws_reply_wait,
-            ends_streams_abruptly=settings.stream_end == "abrupt",
-        )
+        self.terms = Terms(settings)
         self.admission = Admission.DIRECT
         self.draining = self.tells_stories = self.has_relayed = False
-        self.drain_began_at = self._warned_in = -math.inf
-        self.open_connections: set[Connection] = set()  # those that carry traffic
+        self.drain_began_at = -math.inf
+        self.open_connections: set[OpenConnection] = set()  # those that carry traffic
         self.limit_hits = Counter(dict.fromkeys(LIMITS, 0))
         self.holds = Counter(dict.fromkeys(("served", "refused", "abandoned"), 0))
         self.losses = LossRecord()
@@ -82,7 +77,7 @@ class Shared:
             Limit.MAX_CONNECTIONS if is_setting else Limit.OPEN_FILES, self.poller.moment.now
         )
 
-    def note_traffic(self, connection: Connection, client_spoke: bool) -> None:
+    def note_traffic(self, connection: OpenConnection, client_spoke: bool) -> None:
         if self.draining:
             if client_spoke:
                 self.observer.client_arrived()
@@ -91,24 +86,15 @@ class Shared:
         self.open_connections.add(connection)
         self.has_relayed = True
 
-    def note_traffic_over(self, connection: Connection, closing: Callable[[], Closing]) -> None:
+    def note_traffic_over(self, connection: OpenConnection, closing: Callable[[], Closing]) -> None:
         if connection in self.open_connections:
             self.open_connections.remove(connection)
             if self.draining:
                 self.observer.connection_closed(connection, closing())
 
-    def note_pace(self, connection: Connection) -> None:
+    def note_pace(self, connection: OpenConnection) -> None:
         if self.draining and connection in self.open_connections:
             self.observer.pace_changed(connection)
-
-    def note_unanswered(self) -> None:
-        """It may have been a call, or a message that needs no answer. So it is only logged, once a drain."""
-        if self._warned_in != self.drain_began_at:
-            self._warned_in = self.drain_began_at
-            log.warning(
-                "closed a connection whose last message had no answer; "
-                "raise DRAIN_WS_REPLY_WAIT if calls take that long"
-            )
 
     def note_limit(self, limit: str) -> None:
         self.limit_hits[limit] += 1

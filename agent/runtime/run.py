@@ -22,10 +22,8 @@ from agent.config.variables import port_variable
 from agent.consul import create_discovery
 from agent.consul.options import consul_options
 from agent.control.commands import Commands
-from agent.lifecycle.from_settings import timing_from
 from agent.lifecycle.machine import Caller, Lifecycle, Phase
 from agent.lifecycle.report import Report
-from agent.lifecycle.start_gate import StartGate
 from agent.relay import descriptors
 from agent.relay.listener import bind
 from agent.relay.server import Relay
@@ -72,8 +70,7 @@ class Agent:
         self._discovery = create_discovery(consul_options(settings))
         self._lifecycle = Lifecycle(
             self._loop,
-            timing_from(settings),
-            StartGate(settings.min_healthy_time, settings.start_timeout, settings.max_failed_starts),
+            settings,
             self._relay,
             self._discovery,
             self,

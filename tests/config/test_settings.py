@@ -45,7 +45,7 @@ def test_two_addresses_are_enough(load):
         ("QUIET", "", 1),
         ("QUIET", '""', 1),
         ("STREAM_GRACE", "0", 0),
-        ("STREAM_GRACE", "Off", None),
+        ("STREAM_GRACE", "Off", "off"),
         ("STREAM_GRACE", "Auto", "auto"),
         ("HANDOVER", "", "auto"),
         ("HANDOVER", "off", None),

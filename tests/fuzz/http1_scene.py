@@ -100,7 +100,7 @@ class Http1Scene(Scene):
         if self.app_died and not wire.out.finished:
             assert first.head is None and self.seen == self.answered, "a cut is not counted"
         elif first.head:
-            assert wire.terms.ends_streams_abruptly, "a cut is not counted"
+            assert wire.terms.settings.stream_end == "abrupt", "a cut is not counted"
             first.reply.check_drop(first.received)
         elif not first.is_poll:
             # Only a request that came too late for the app may go unanswered, behind a stream that we ended.

@@ -137,7 +137,7 @@ class Http2Scene(Scene):
             if call.complete:
                 call.reply.check_proper_end(call.received)
             elif call.seen and not out.forced:
-                assert self.wire.terms.ends_streams_abruptly and call.reset is not None, (
+                assert self.wire.terms.settings.stream_end == "abrupt" and call.reset is not None, (
                     "a cut is not counted"
                 )
                 call.reply.check_drop(call.received)

@@ -18,11 +18,10 @@ class AnyOrder(RuleBasedStateMachine):
         delay_share=st.sampled_from([0, 0.25, 0.99]),
         quiet=st.sampled_from([0, 1, 30]),
         spread=st.sampled_from([0, 5, 60]),
-        stream_grace=st.sampled_from([None, 0, 2, 60]),
+        stream_grace=st.sampled_from([None, "auto", "off", 0, 2, 60]),
         min_healthy_time=st.sampled_from([0, 1]),
         start_timeout=st.sampled_from([None, None, 10]),
         max_failed_starts=st.sampled_from([None, None, 2]),
-        endless_age=st.sampled_from([None, 3]),
         handover=st.sampled_from(["auto", None, 0, 60]),
         hold=st.sampled_from([None, 2, 20]),
         begins_ready=st.booleans(),
@@ -91,21 +90,21 @@ class AnyOrder(RuleBasedStateMachine):
         if self.lifecycle.ready:
             assert self.signalled_at is None and not self.operator_holds
         if self.lifecycle.ready and not self.healthy:
-            assert self.world.clock.now <= self.healthy_at + self.world.timing.hold + DOUBT + GRAIN
+            assert self.world.clock.now <= self.healthy_at + self.world.settings.hold + DOUBT + GRAIN
 
     @invariant()
     def clients_wait_only_in_a_hold_and_never_through_a_signal_or_an_operators_drain(self):
         world = self.world
-        if not world.timing.hold or self.signalled_at is not None or self.operator_holds:
+        if not world.settings.hold or self.signalled_at is not None or self.operator_holds:
             assert world.admission is Admission.DIRECT
         if world.admission is Admission.HOLD:
-            assert world.clock.now <= self.lifecycle.hold.due_at <= world.clock.now + world.timing.hold
+            assert world.clock.now <= self.lifecycle.hold.due_at <= world.clock.now + world.settings.hold
         if self.lifecycle.ready and self.lifecycle.draining:
             assert world.admission is Admission.HOLD
 
     @invariant()
     def only_opaque_connections_are_handed_over(self):
-        assert self.world.timing.handover is not None or not self.world.handovers
+        assert self.world.settings.handover is not None or not self.world.handovers
         assert all(protocols == {"tcp"} for _, protocols in self.world.handovers[:1])
 
     @invariant()
@@ -114,11 +113,11 @@ class AnyOrder(RuleBasedStateMachine):
         was_held = self.lifecycle.hold.active or self.lifecycle.hold.results
         if self.lifecycle.phase == "shedding" and self.was_ready and not (self.app_was_gone or was_held):
             at = self.world.entered_at
-            assert at["shedding"] - at["withdrawing"] >= self.world.timing.min_delay - GRAIN
+            assert at["shedding"] - at["withdrawing"] >= self.world.settings.min_delay - GRAIN
 
     @invariant()
     def a_drain_ends_by_its_deadline(self):
-        world, timeout = self.world, self.world.timing.timeout
+        world, timeout = self.world, self.world.settings.timeout
         if self.lifecycle.phase in ("withdrawing", "shedding"):
             assert world.clock.now <= world.triggered_at + timeout + GRAIN
         if self.signalled_at is not None and not world.exits:
@@ -142,7 +141,7 @@ class AnyOrder(RuleBasedStateMachine):
         assert bool(has_loss) == any(report["outcome"] == "forced" for report in reports)
         assert (
             self.app_was_gone
-            or self.world.timing.hold
+            or self.world.settings.hold
             or not self.lifecycle.totals.problems["app_stopped_first"]
         )
 
@@ -151,7 +150,7 @@ class AnyOrder(RuleBasedStateMachine):
         if hasattr(self, "world") and self.signalled_at is None:
             self.resume(Caller.OPERATOR)
             for _ in range(3):
-                self.time_passes(self.world.timing.timeout)
+                self.time_passes(self.world.settings.timeout)
                 self.app_is("healthy")
                 self.time_passes(1.1)
                 self.app_is("healthy")

@@ -1,5 +1,6 @@
 import pytest
 
+from agent.base.doubt import Doubt
 from agent.lifecycle.interfaces import Withdrawal
 from agent.lifecycle.machine import Caller
 from tests.lifecycle.world import World
@@ -159,12 +160,65 @@ def test_a_straggler_that_was_cut_before_the_signal_is_in_the_last_report():
     assert [report["outcome"] for report in world.reports] == ["clean", "forced"]
 
 
-def test_an_automatic_grace_ends_the_old_streams_first_and_leaves_the_rest_their_time():
-    world = World.serving(endless_age=20)
-    old, opaque = world.connect("events"), world.connect("tcp")
-    world.clock.move_to(90)
-    young = world.connect("events")  # it passes the age only after shedding has begun
-    world.clock.move_to(100)
+def test_what_has_evidence_goes_first_and_the_rest_keep_their_time():
+    world = World.serving()
+    resumable, other, unknown, opaque = map(world.connect, ("events", "events", "websocket", "tcp"))
+    resumable.has_evidence, unknown.has_evidence = True, False
     world.lifecycle.stop("SIGTERM")
-    world.clock.move_to(120)
-    assert [each.ended_at for each in (old, young, opaque)] == pytest.approx([106, 118, 118], abs=0.05)
+    world.clock.move_to(20)
+    times = [each.ended_at for each in (resumable, other, unknown, opaque)]
+    assert times == pytest.approx([6, 18, 18, 18], abs=0.05)
+    assert "1 events: it is unanswered" in world.reports[0]["waited_for"]
+
+
+def test_a_drain_that_did_not_wait_names_nothing():
+    world = stopped()
+    world.connect("websocket")
+    world.clock.move_to(20)
+    assert world.reports[0]["waited_for"] is None
+
+
+def test_a_request_that_takes_nearly_all_of_the_time_is_named():
+    world = stopped()
+    world.clock.call_later(19, world.connect(obeys=False).close)
+    world.clock.move_to(20)
+    assert (world.reports[0]["outcome"], world.reports[0]["waited_for"]) == (
+        "clean",
+        "1 http1: it is unanswered",
+    )
+
+
+def test_the_last_calls_are_spread_too():
+    world = stopped()
+    streams = [world.connect("events") for _ in range(2000)]
+    world.clock.move_to(20)
+    times = sorted(each.ended_at for each in streams)
+    assert [times[0], times[1000], times[-1]] == pytest.approx([13, 15.5, 18], abs=0.1)
+
+
+@pytest.mark.parametrize("has_evidence", [True, False])
+def test_the_pace_allows_for_goodbyes_that_take_time(has_evidence):
+    """A busy core finishes 1,000 goodbyes a second, and a client that has not answered in 2 s is forced."""
+    world = stopped()
+    websockets = [world.connect("websocket", obeys=False) for _ in range(9700)]
+    for each in websockets:
+        each.has_evidence = has_evidence
+    for tick in range(500, 2000):
+        world.clock.move_to(tick / 100)
+        for _ in range(min(10, len(world.ended))):
+            oldest = world.ended.popleft()
+            oldest.close(forced=world.clock.now > oldest.ended_at + 2)
+    world.clock.move_to(20)
+    assert world.reports[0]["connections"]["websocket"] == {"graceful": 9700, "forced": 0}
+
+
+def test_a_guess_is_counted_and_logged_once_without_changing_the_outcome(caplog):
+    world = stopped()
+    connections = [world.connect(obeys=False) for _ in range(3)]
+    world.clock.move_to(6)
+    for each in connections:
+        each.close(doubt=Doubt("a strange socket", "set DRAIN_SOMETHING"))
+    world.clock.move_to(20)
+    assert (world.reports[0]["outcome"], world.reports[0]["unsure"]) == ("clean", 3)
+    assert world.lifecycle.totals.unsure == 3
+    assert sum("unsure" in record.getMessage() for record in caplog.records) == 1

@@ -83,3 +83,26 @@ def test_a_launcher_that_asked_is_enough_and_a_hold_does_not_wait():
     world.lifecycle.drain(Caller.LAUNCHER)
     world.clock.move_to(1)
     assert world.handovers == [(0.5, {"tcp"})]
+
+
+@pytest.mark.parametrize(("answered_at", "handed_over_at"), [(9, 9), (30, 18)])
+def test_it_waits_for_a_raw_call_as_long_as_it_can(answered_at, handed_over_at):
+    world, opaque = stopped_with_opaque(handover=0)
+    opaque.has_open_call = True
+    world.clock.call_later(answered_at, lambda: setattr(opaque, "has_open_call", False))
+    world.clock.move_to(19)
+    assert (world.handovers, opaque.ended_at) == ([(pytest.approx(handed_over_at, abs=0.11), {"tcp"})], None)
+
+
+@pytest.mark.parametrize("protocol", ["http1", "websocket"])
+def test_what_only_the_app_can_end_is_handed_over_and_a_visible_cut_still_counts(protocol):
+    world = World.serving()
+    world.hook_waits = True
+    connection = world.connect(protocol, obeys=False)
+    connection.only_app_can_end, connection.has_evidence = True, False
+    world.lifecycle.stop("SIGTERM")
+    world.clock.move_to(19)
+    assert (world.handovers, connection.last_call_at) == ([(15, {protocol})], None)
+    connection.close(forced=True)
+    world.clock.move_to(20)
+    assert (world.reports[0]["outcome"], world.reports[0]["handed_over"]) == ("forced", 1)

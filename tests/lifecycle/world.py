@@ -3,15 +3,15 @@
 import heapq
 import itertools
 import math
+from collections import deque
 from types import SimpleNamespace
 
 from agent.base.pace import Pace
 from agent.lifecycle.interfaces import Admission, Closing, Description, Losses, Withdrawal
 from agent.lifecycle.machine import Lifecycle
-from agent.lifecycle.start_gate import StartGate
-from agent.lifecycle.timing import Timing
+from tests.support.settings import make_settings
 
-DEFAULTS = {"timeout": 20, "min_delay": 5, "quiet": 1, "spread": 5, "stream_grace": None}
+DEFAULTS = {"timeout": 20, "min_delay": 5, "quiet": 1, "spread": 5, "min_healthy_time": 0}
 PACES = {"http1": Pace.NEVER, "websocket": Pace.SOCKET, "events": Pace.STREAM, "tcp": Pace.OPAQUE}
 
 
@@ -42,16 +42,16 @@ class FakeConnection:
 
     def __init__(self, world, protocol, obeys):
         self.protocol, self.pace = protocol, PACES[protocol]
-        self.told_at = self.ended_at = None
+        self.told_at = self.ended_at = self.last_call_at = None
+        self.has_evidence = protocol != "events" or world.settings.stream_grace_time is not None
+        self.only_app_can_end = protocol == "tcp"
+        self.has_open_call = self.owes_reply = False
         self.opened_at = world.clock.now
         self._world, self._obeys = world, obeys
 
-    @property
-    def stream_age(self):
-        return self._world.clock.now - self.opened_at
-
     def describe(self):
-        return Description("10.0.0.1:5", self.protocol, "GET", "/slow", self.stream_age, "it is unanswered")
+        age = self._world.clock.now - self.opened_at
+        return Description("10.0.0.1:5", self.protocol, "GET", "/slow", age, "it is unanswered")
 
     def leave(self):
         self.told_at = self._world.clock.now
@@ -59,18 +59,28 @@ class FakeConnection:
         if self.pace is Pace.NEVER:
             self._obey()
 
-    def end(self, older_than=0):
-        if self.stream_age >= older_than - 1e-9:
-            self.ended_at = self._world.clock.now
+    def is_left_to_app(self, last_chance):
+        return self.only_app_can_end and self.ended_at is None and (last_chance or not self.has_open_call)
+
+    def end(self):
+        if self.has_evidence:
+            self.ended_at, self.owes_reply = self._world.clock.now, True
             self._obey()
 
-    def close(self, forced=False):
+    def last_call(self):
+        self.last_call_at = self._world.clock.now
+        if self.ended_at is None:
+            self.ended_at = self.last_call_at
+            self._obey()
+
+    def close(self, forced=False, doubt=None):
         world = self._world
         if self in world.open_connections:
             world.open_connections.remove(self)
-            world.lifecycle.connection_closed(self, Closing(forced, 0, world.clock.now))
+            world.lifecycle.connection_closed(self, Closing(forced, 0, world.clock.now, doubt))
 
     def _obey(self):
+        self._world.ended.append(self)
         if self._obeys:
             self._world.clock.call_later(0, self.close)
 
@@ -80,9 +90,10 @@ class World:
 
     protocols = tuple(PACES)
 
-    def __init__(self, min_healthy_time=0, start_timeout=None, max_failed_starts=None, **timing):
+    def __init__(self, **settings):
         self.clock = FakeClock()
         self.open_connections = []
+        self.ended = deque()  # the connections that have had their goodbye, in that order
         self.listening = True
         self.withdrawal = Withdrawal.NONE
         self.marked_ready = self.withdrawn = self.has_relayed = False
@@ -95,9 +106,8 @@ class World:
         self.counts_bypassed = True
         self.handovers = []  # when each was, and what was open then
         self._on_withdrawal_change = None
-        self.timing = Timing(**DEFAULTS | timing)
-        gate = StartGate(min_healthy_time, start_timeout, max_failed_starts)
-        self.lifecycle = Lifecycle(self.clock, self.timing, gate, self, self, self)
+        self.settings = make_settings(**DEFAULTS | settings)
+        self.lifecycle = Lifecycle(self.clock, self.settings, self, self, self)
 
     @classmethod
     def serving(cls, **options):

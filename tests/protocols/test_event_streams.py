@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from agent.protocols.http1.goodbye import PAUSE_BEFORE_DROP
+from agent.protocols.http1.stream_ending import PAUSE_BEFORE_DROP
 from tests.protocols.test_streams import flushed, message, read_messages
 from tests.protocols.wire import SEEDS, Wire, assert_splits_agree, at_random
 from tests.support.messages import EVENTS, GET, chunks
@@ -68,11 +68,10 @@ def test_a_stream_that_the_app_cuts_gets_no_proper_end(wire):
     ("request_head", "response_head"),
     [
         (b"POST / HTTP/1.1\r\n\r\n", EVENTS),
-        (GET, EVENTS.replace(b"\r\n\r\n", b"\r\nContent-Encoding: br\r\n\r\n")),
         (GET, EVENTS.replace(b"Transfer-Encoding: chunked", b"Content-Length: 99")),
         (GET, EVENTS.replace(b"event-stream", b"plain")),
     ],
-    ids=["a POST", "in Brotli", "of known length", "another type"],
+    ids=["a POST", "of known length", "another type"],
 )
 def test_other_responses_are_never_ended(request_head, response_head, wire):
     wire.client(request_head)
@@ -143,16 +142,8 @@ def test_an_ordinary_call_keeps_its_own_status(wire):
     assert wire.app(status) + wire.wait(5) + wire.app(END) == status + END
 
 
-def test_only_streams_that_are_old_enough_are_ended(wire):
-    wire.now = 10
-    start(wire, b"")
-    assert wire.tracker.oldest_stream_began_at == 10
-    assert wire.end(begun_by=9) + wire.wait(5) == b""
-    assert wire.end(begun_by=10) == END
-
-
 def test_an_abrupt_end_drops_the_stream_once_the_client_has_the_last_event(wire):
-    wire.agree(ends_streams_abruptly=True)
+    wire.agree(stream_end="abrupt")
     start(wire, chunks(b"data: 1"))
     wire.end()
     assert wire.app(chunks(b"\n\ndata: 2\n\n", b"data: 3\n\n")) == chunks(b"\n\n")
@@ -165,7 +156,7 @@ def test_an_abrupt_end_drops_the_stream_once_the_client_has_the_last_event(wire)
 
 @pytest.mark.parametrize("app_goes", [False, True])
 def test_without_chunks_an_abrupt_end_takes_a_reset(app_goes, wire):
-    wire.agree(ends_streams_abruptly=True)
+    wire.agree(stream_end="abrupt")
     wire.client(GET)
     wire.app(UNCHUNKED + b"data: 1\n\n")
     wire.end()
@@ -174,7 +165,7 @@ def test_without_chunks_an_abrupt_end_takes_a_reset(app_goes, wire):
 
 
 def test_a_call_is_never_ended_abruptly(wire):
-    wire.agree(ends_streams_abruptly=True)
+    wire.agree(stream_end="abrupt")
     wire.client(CALL)
     wire.app(GRPC_WEB + chunks(message(b"one")))
     assert (wire.end() + wire.wait(1)).endswith(END)

@@ -253,7 +253,7 @@ def test_the_oldest_request_is_known_until_its_response_ends(response, wire):
     assert wire.tracker.oldest_request == Request("GET", "/first", 1)
     wire.app(response[-1:])
     assert wire.tracker.oldest_request == Request("DELETE", "/second", 2)
-    assert wire.tracker.oldest_stream_began_at == math.inf
+    assert wire.tracker.stream_began_at == math.inf
     wire.app(response)
     assert wire.tracker.oldest_request is None
 

@@ -1,7 +1,6 @@
 """Streams inside HTTP/2: how they are recognised and ended, and what that costs."""
 
 import json
-import math
 import random
 import sys
 import zlib
@@ -82,7 +81,7 @@ def test_an_event_stream_ends_after_a_whole_event(huffman, wire):
 
 
 def test_an_abrupt_end_is_a_reset_after_a_whole_event(wire):
-    wire.agree(ends_streams_abruptly=True)
+    wire.agree(stream_end="abrupt")
     connect(wire).client(ask(1))
     wire.app(answer(1, EVENTS) + data(1, EVENT[:4]))
     wire.end()
@@ -96,10 +95,9 @@ def test_an_abrupt_end_is_a_reset_after_a_whole_event(wire):
         (call(1, "application/json"), answer(1, EVENTS)),
         (ask(1), answer(1, EVENTS, status="500")),
         (ask(1), answer(1, EVENTS, content_length="99")),
-        (ask(1), answer(1, EVENTS, content_encoding="br")),
         (ask(1), answer(1, "text/plain", x_accepts=EVENTS)),
     ],
-    ids=["bodiless POST", "POST", "error", "sized", "brotli", "another field"],
+    ids=["bodiless POST", "POST", "error", "sized", "another field"],
 )
 def test_what_only_resembles_an_event_stream_is_left_alone(request_, head, wire):
     connect(wire).client(request_)
@@ -201,12 +199,12 @@ def test_only_streams_that_began_in_time_are_ended(wire):
         wire.client(call(stream))
         wire.app(headers(stream) + data(stream, MESSAGE))
         wire.wait(100)
-    assert wire.tracker.oldest_stream_began_at == 0
-    wire.end(begun_by=50)
+    wire.agree(stream_grace="auto", timeout=150)
+    wire.end()
     wire.wait(5)
-    assert [*wire.tracker.streams] == [3] and wire.tracker.oldest_stream_began_at == 100
-    wire.end(begun_by=wire.now)
-    assert wire.tracker.oldest_stream_began_at == math.inf
+    assert [*wire.tracker.streams] == [3]
+    wire.last_call()
+    assert not wire.tracker.streams
 
 
 def test_the_oldest_request_is_named_as_far_as_it_is_known(wire):

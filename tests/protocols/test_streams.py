@@ -153,7 +153,6 @@ def test_text_that_is_not_base64_is_left_alone():
     "response",
     [
         (b"POST", b"text/event-stream"),
-        (b"GET", b"text/event-stream", b"br"),
         (b"GET", b"text/plain"),
         (b"POST", b"application/grpc-web", b"gzip"),
         (b"POST", b"application/json"),

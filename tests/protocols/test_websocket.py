@@ -98,7 +98,7 @@ QUESTION, ANSWER = ws(b"question", mask=True), ws(b"answer")
 
 @pytest.fixture
 def patient(wire):
-    wire.agree(reply_wait=5)
+    wire.agree(ws_reply_wait=5)
     return wire
 
 
@@ -107,19 +107,19 @@ def test_the_close_waits_for_a_slow_answer_and_the_rest_of_it(patient):
     assert patient.end() + patient.wait(3) == b""
     assert patient.app(ANSWER) + patient.wait(0.01) + patient.app(ws(b"done")) == ANSWER + ws(b"done")
     assert patient.wait(0.051) == ws_close()
-    assert not patient.out.gave_up_on_answer
+    assert not patient.out.doubt
 
 
 def test_a_question_from_before_the_drain_is_waited_for_from_when_it_was_asked():
     wire = Wire()
-    wire.agree(reply_wait=5)
+    wire.agree(ws_reply_wait=5)
     wire.client(UPGRADE)
     wire.app(UPGRADED)
     wire.client(QUESTION)
     wire.wait(3)
     assert wire.end() + wire.wait(1.99) == b""
     assert wire.wait(0.02) == ws_close()
-    assert wire.out.gave_up_on_answer
+    assert wire.out.doubt
 
 
 def test_a_ping_is_no_question(patient):

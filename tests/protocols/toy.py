@@ -6,7 +6,6 @@
 import runpy
 import sys
 
-from agent.base.pace import Pace
 from agent.protocols.goodbye import Goodbye
 from agent.protocols.table import PROTOCOLS, Opening, Row, Upgrade
 from agent.protocols.tracker import Tracker
@@ -16,7 +15,6 @@ HELLO, BYE = b"TOY\n", b"BYE\n"
 
 class Toy(Tracker):
     protocol = "toy"
-    may_never_end = False
     requests_in_flight = 0
 
     def __init__(self, context):
@@ -31,22 +29,6 @@ class Toy(Tracker):
 
 
 class ToyGoodbye(Goodbye):
-    told = False
-
-    def from_client(self, data, now):
-        self.tracker.from_client(data)
-        self.out.to_app.append(data)
-
-    def from_app(self, data, now):
-        self.tracker.from_app(data)
-        self.out.to_client.append(data)
-
-    def leave(self, now):
-        self.told = True
-
-    def stay(self):
-        self.told = False
-
     def advance(self, now):
         if self.told and not self.tracker.requests_in_flight and not self.out.finished:
             self.out.to_client.append(BYE)
@@ -60,10 +42,8 @@ def says_hello(seen, new_bytes):
 ROW = Row(
     "toy",
     ToyGoodbye,
-    Pace.NEVER,
-    has_requests=True,
     opening=Opening(says_hello, Toy),
-    upgrade=Upgrade(b"toy", lambda context, unsent_body: Toy(context)),
+    upgrade=Upgrade(b"toy", lambda context, handshake: Toy(context)),
 )
 
 if __name__ == "__main__":

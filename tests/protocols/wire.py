@@ -1,12 +1,12 @@
 """Plays bytes through a tracker, and through its goodbye, as the relay does but with no sockets."""
 
-import math
 import random
 
 from agent.protocols.editor import Editor
 from agent.protocols.goodbye import Terms
 from agent.protocols.sniffing import Sniffer
 from agent.protocols.tracker import Context
+from tests.support.settings import make_settings
 
 SEEDS = range(40)
 
@@ -32,7 +32,8 @@ def at_random(seed):
 class Wire:
     def __init__(self, split=whole, health_path=None):
         self.context = Context(health_path)
-        self.terms = Terms(idle_grace=2, close_code=1001, draining=True)
+        # With these two times, the order to `end` needs no evidence.
+        self.terms = Terms(make_settings(stream_grace=0, ws_reply_wait=0), draining=True)
         self.counts = self.context.requests
         self.tracker = Sniffer(self.context)
         self.editor = None
@@ -79,10 +80,18 @@ class Wire:
         self.editor.leave(self.now)
         return self._collect()
 
-    def end(self, begun_by=math.inf):
+    def end(self):
         self.withdraw()
-        self.editor.end(self.now, begun_by)
+        self.editor.end(self.now)
         return self._collect()
+
+    def last_call(self):
+        sent = self.end()
+        self.editor.last_call(self.now)
+        return sent + self._collect()
+
+    def is_left_to_app(self, last_chance=False):
+        return self.editor.is_left_to_app(self.now, last_chance)
 
     def stay(self):
         self.withdraw()
@@ -96,9 +105,9 @@ class Wire:
             self.editor = None
         return sent
 
-    def agree(self, **terms):
-        for name, value in terms.items():
-            setattr(self.terms, name, value)
+    def agree(self, deadline=None, **settings):
+        self.terms.settings = make_settings(**dict(self.terms.settings) | settings)
+        self.terms.deadline = deadline or self.terms.deadline
 
     def wait(self, seconds):
         """Wakes the editor only when it asked for that."""

@@ -6,6 +6,7 @@ from agent.protocols.checkers import CHECKER_AGENTS
 from agent.protocols.http1.body import Body, ChunkedBody, SizedBody
 from agent.protocols.streams.kinds import MEDIA_TYPES, stream_for
 from agent.protocols.streams.stream import Stream
+from agent.protocols.streams.subscription import Reader, reader_of
 from agent.protocols.tracker import MAX_HEAD_BYTES, LostTrack
 
 MAX_PATH_BYTES = 512  # how much of a request's path is remembered
@@ -19,14 +20,17 @@ match_status_line = re.compile(rb"HTTP/1\.([01]) ([1-9]\d\d)[ \r\n]").match
 # The usual head, checked and measured in one match. Any other takes the general path, which must agree.
 # A field's first letter stands alone because that rules out most fields in one step.
 _OTHER_FIELDS = rb"(?:(?![cCtTuU](?i:ontent-length|ransfer-encoding|pgrade[: \t]))[!-~].*+\n)*"
-_LENGTH = rb"(?i:content-length): (\d{1,18})\r\n" + _OTHER_FIELDS
+_LENGTH = rb"(?i:content-length): (\d{1,18})\r\n"
+# A request that accepts an event stream takes the general path, which notes what kind of reader sent it.
+_REQUEST_FIELDS = _OTHER_FIELDS.replace(b"(?!", rb"(?![aA](?i:ccept:.*event-stream)|")
 match_plain_request = re.compile(
-    rb"(?!CONNECT )([A-Z]{1,64}+) ([!->@-~]{1,%d}+)[!-~]*+ HTTP/1\.[01]\r\n%b(?:\r\n|%b\r\n)"
-    % (MAX_PATH_BYTES, _OTHER_FIELDS, _LENGTH)
+    rb"(?!CONNECT )([A-Z]{1,64}+) ([!->@-~]{1,%d}+)[!-~]*+ HTTP/1\.[01]\r\n%b(?:\r\n|%b%b\r\n)"
+    % (MAX_PATH_BYTES, _REQUEST_FIELDS, _LENGTH, _REQUEST_FIELDS)
 ).match
-_CHUNKED = rb"(?i:transfer-encoding): chunked\r\n" + _OTHER_FIELDS
+_CHUNKED = rb"(?i:transfer-encoding): chunked\r\n"
 match_plain_response = re.compile(
-    rb"HTTP/1\.1 (?![23]04)[2-5]\d\d .*+\n%b(?:%b|%b)\r\n" % (_OTHER_FIELDS, _LENGTH, _CHUNKED)
+    rb"HTTP/1\.1 (?![23]04)[2-5]\d\d .*+\n%b(?:%b|%b)%b\r\n"
+    % (_OTHER_FIELDS, _LENGTH, _CHUNKED, _OTHER_FIELDS)
 ).match
 
 find_checker = re.compile(
@@ -43,6 +47,7 @@ _find_head_end = re.compile(rb"\n\r?\n").search
 _find_fields = re.compile(
     rb"\n(?:(content-(?:length|type|encoding)|transfer-encoding|upgrade)([ \t]*):([^\n]*)|[ \t])"
 ).findall
+_find_reader_fields = re.compile(rb"\n(accept|cache-control):([^\n]*)").findall
 _CONNECTION_FIELD = re.compile(rb"(?<=\n)(connection|keep-alive):([^\n]*)\n", re.IGNORECASE)
 
 Fields = dict[bytes, bytes]
@@ -86,6 +91,12 @@ def read_fields(head: bytes) -> Fields:
             raise LostTrack
         fields[name] = b"%b,%b" % (fields[name], value.strip()) if name in fields else value.strip()
     return fields
+
+
+def reader_behind(request_head: bytes) -> Reader:
+    """Return the kind of client that would read the response, should that be an event stream."""
+    fields = {name: value.strip() for name, value in _find_reader_fields(request_head.lower())}
+    return reader_of(fields.get(b"accept", b""), fields.get(b"cache-control", b""))
 
 
 def framed_body(fields: Fields, minor_version: bytes, *, is_response: bool) -> Body | None:

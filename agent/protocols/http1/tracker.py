@@ -19,10 +19,12 @@ from agent.protocols.http1.head import (
     match_status_line,
     read_fields,
     read_head,
+    reader_behind,
     stream_in,
     without_origin,
 )
-from agent.protocols.streams.stream import Stream
+from agent.protocols.streams.stream import Events, Stream
+from agent.protocols.streams.subscription import Reader, Subscription
 from agent.protocols.tracker import (
     MAX_HEAD_BYTES,
     MAX_PIPELINE_DEPTH,
@@ -38,8 +40,10 @@ _STATUS_START = b"HTTP/1."
 _LAST_CHUNK = b"0\r\n\r\n"
 _match_line_ends = re.compile(rb"[\r\n]+").match
 
-# A request's method, its path without the query, and when it came. A named tuple would cost far more to make.
-Asked = tuple[bytes, bytes, float]
+# A request's method, its path without the query, when it came, and who would read an event stream.
+# A named tuple would cost far more to make.
+Asked = tuple[bytes, bytes, float, Reader]
+_PLAIN = Reader.PLAIN
 # Returns the tracker for the protocol that an Upgrade field names, or None if that protocol is unknown.
 Upgrades = Callable[[bytes, Context, Handshake], Tracker | None]
 
@@ -55,10 +59,10 @@ class Http1(Tracker):
 
     __slots__ = (
         "_answering",
-        "_context",
         "_only_checks",
         "_switching",
         "_upgrades",
+        "context",
         "request",
         "response",
         "stream",
@@ -72,7 +76,7 @@ class Http1(Tracker):
         self.unanswered: list[Asked] = []  # the requests whose final response has not begun
         self.stream: Stream | None = None  # while the response is of a kind that may be ended
         self._answering: Asked | None = None  # valid while `response` is a body
-        self._context = context
+        self.context = context
         self._upgrades = upgrades
         self._only_checks = True  # every request so far was a health check
         self._switching = b""  # the head of the last request, if it asked to switch protocols
@@ -84,8 +88,8 @@ class Http1(Tracker):
                 method, path, length = plain.groups()
                 missing = plain.end() + (int(length) if length else 0) - len(data)
                 if missing >= 0:
-                    context = self._context
-                    self.unanswered.append((method, path, context.moment.now))
+                    context = self.context
+                    self.unanswered.append((method, path, context.moment.now, _PLAIN))
                     context.requests["http1"] += 1
                     if missing:
                         self.request = SizedBody(missing)
@@ -153,6 +157,8 @@ class Http1(Tracker):
         if isinstance(part, Body):
             pos = part.advance(data, pos, one_chunk)
             if part.done:
+                if self.stream:
+                    self.stream.ended_by_app()
                 self.response = self.stream = None
             return pos, None
         if part is None and (blank := _match_line_ends(data, pos)):
@@ -171,8 +177,8 @@ class Http1(Tracker):
         fields = read_fields(head)
         self.request = framed_body(fields, line[3], is_response=False)
         path = line[2][:MAX_PATH_BYTES].partition(b"?")[0]
-        self.unanswered.append((line[1], path, self._context.moment.now))
-        self._context.requests["http1"] += 1
+        self.unanswered.append((line[1], path, self.context.moment.now, reader_behind(head)))
+        self.context.requests["http1"] += 1
         self._only_checks = self._only_checks and self.is_check(head)
         self._switching = head if line[1] == b"CONNECT" or b"upgrade" in fields else b""
         if self.request is None:
@@ -197,7 +203,8 @@ class Http1(Tracker):
         if method != b"HEAD" and status not in (204, 304):
             self.response = body = framed_body(fields, line[1], is_response=True)
             if body and status == 200 and (stream := stream_in(method, fields)):
-                self.stream, body.sink = stream, stream.feed
+                self.stream = self._subscription(stream) if isinstance(stream, Events) else stream
+                body.sink = self.stream.feed
         return self._stay_http1() if may_switch else None
 
     def skippable(self, from_client: bool) -> int:
@@ -219,9 +226,9 @@ class Http1(Tracker):
         return find_checker(head) is not None or self.asks_for_health_path(head)
 
     def asks_for_health_path(self, head: bytes) -> bool:
-        if self._context.health_path is None or not (line := match_request_line(head)):
+        if self.context.health_path is None or not (line := match_request_line(head)):
             return False
-        return self._context.health_path in (line[2], line[2].partition(b"?")[0])
+        return self.context.health_path in (line[2], line[2].partition(b"?")[0])
 
     @property
     def next_request_begun(self) -> bool:
@@ -230,31 +237,32 @@ class Http1(Tracker):
 
     @property
     def screens_requests(self) -> bool:
-        return self._context.health_path is not None
+        return self.context.health_path is not None
 
     @property
     def may_never_end(self) -> bool:
-        return self.oldest_stream_began_at < math.inf
+        return self.stream_began_at < math.inf
 
     @property
     def oldest_request(self) -> Request | None:
         if not (asked := self._oldest):
             return None
-        method, path, began_at = asked
+        method, path, began_at, _ = asked
         return Request(method.decode(), without_origin(path).decode("ascii", "backslashreplace"), began_at)
 
     @property
-    def oldest_stream_began_at(self) -> float:
+    def stream_began_at(self) -> float:
+        """When the stream or long poll in progress was asked for. It is infinite if there is none."""
         may_end = self.stream.may_end if self.stream else self.is_long_poll
         return asked[2] if may_end and (asked := self._oldest) else math.inf
 
     @property
     def is_long_poll(self) -> bool:
         """Whether the app is sitting on a GET that it is known to answer only when it has news."""
-        prefixes = self._context.long_poll_paths
+        prefixes = self.context.long_poll_paths
         if not (prefixes and self.unanswered) or self.response is not None or self._switching:
             return False
-        method, path, _ = self.unanswered[0]
+        method, path, *_ = self.unanswered[0]
         return method == b"GET" and without_origin(path).startswith(prefixes)
 
     @property
@@ -281,6 +289,11 @@ class Http1(Tracker):
             return self._answering
         return self.unanswered[0] if self.unanswered else None
 
+    def _subscription(self, events: Events) -> Subscription:
+        assert self._answering
+        (_, path, began_at, reader), moment = self._answering, self.context.moment
+        return Subscription(events, reader, path, self.context.subscriptions, lambda: moment.now - began_at)
+
     def _end_request(self) -> None:
         self.request = EarlyBytes() if self._switching else None
 
@@ -297,5 +310,5 @@ class Http1(Tracker):
             return Opaque()
         unsent_body = request.remaining if isinstance(request, SizedBody) else 0
         handshake = Handshake(self._switching, head, unsent_body)
-        successor = self._upgrades(fields.get(b"upgrade", b""), self._context, handshake) or Opaque()
+        successor = self._upgrades(fields.get(b"upgrade", b""), self.context, handshake) or Opaque()
         return caught_up(successor, bytes(request) if isinstance(request, EarlyBytes) else b"")

@@ -9,7 +9,7 @@ SERVING → WAITING ─────────────→ WARNED → CLOSIN
 import math
 from enum import Enum, auto
 
-from agent.protocols.goodbye import LULL, Output, Terms
+from agent.protocols.goodbye import QUIET_MOMENT, Output, Terms
 from agent.protocols.http2 import frames as h2
 from agent.protocols.http2.client import Manner
 from agent.protocols.http2.tracker import Http2
@@ -156,7 +156,7 @@ class Departure:
             self._ping()
         else:
             had_all_at = self._acked_at if self._refused else min(self._out.delivered_at, self._late_at)
-            if self._reached(max(self._pause[1], had_all_at) + LULL, now):
+            if self._reached(max(self._pause[1], had_all_at) + QUIET_MOMENT, now):
                 self.close_now(now)
 
     def _will_not_pause(self, now: float) -> bool:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+from agent.protocols import stream_rules
 from agent.protocols.goodbye import Output, Terms
 from agent.protocols.http2 import frames as h2
 from agent.protocols.http2.frame_filter import Header
@@ -29,7 +30,8 @@ class Endings:
         self.edited: set[int] = set()  # streams that are to end at their next boundary, or have been ended
         self.ended: set[int] = set()
         self.survey_at = math.inf
-        self._begun_by = -math.inf
+        self._chosen: set[int] = set()  # the streams that are ended early
+        self._last_call_at = math.inf  # From this time on, every stream is ended.
         self._awaits_replies = False  # whether a read could make one more stream due
         self._last_read_at = -math.inf
         self._replied_at: dict[int, float] = {}
@@ -38,14 +40,29 @@ class Endings:
 
     @property
     def is_ordered(self) -> bool:
-        return self._begun_by > -math.inf
+        return bool(self._chosen) or self._last_call_at < math.inf
 
-    def begin(self, now: float, begun_by: float) -> None:
-        self._begun_by = max(self._begun_by, begun_by)
+    def end(self, now: float, told_at: float) -> None:
+        tracker, settings = self._tracker, self._terms.settings
+        if settings.stream_grace_time is not None:
+            self.last_call(now)
+            return
+        self._chosen = {
+            stream
+            for stream in tracker.streams
+            if stream_rules.may_end_early(
+                tracker.replies.get(stream), told_at - tracker.began_at(stream), settings
+            )
+        }
+        self.survey(now)
+
+    def last_call(self, now: float) -> None:
+        self._last_call_at = min(self._last_call_at, now)
         self.survey(now)
 
     def stay(self) -> None:
-        self._begun_by, self.survey_at, self._awaits_replies = -math.inf, math.inf, False
+        self._last_call_at, self.survey_at, self._awaits_replies = math.inf, math.inf, False
+        self._chosen.clear()
         self.edited &= self.ended
         self._to_try.clear()
         self._short_of_room.clear()
@@ -69,11 +86,14 @@ class Endings:
             for stream, reply in tracker.replies.items()
             if reply.may_end
         } | dict.fromkeys(tracker.polls, -math.inf)
-        self.survey_at, self._awaits_replies = math.inf, self._begun_by >= now
+        self.survey_at, self._awaits_replies = math.inf, self._last_call_at <= now
         for stream in tracker.streams.keys() - self.edited:
-            if tracker.began_at(stream) > self._begun_by:
-                continue
             due_at = self._replied_at.get(stream, math.inf) + CALL_IS_STREAM_AFTER
+            if stream not in self._chosen:
+                if self._last_call_at == math.inf:
+                    continue
+                reply = tracker.replies.get(stream)
+                due_at = max(due_at, stream_rules.last_moment(reply, self._last_call_at, self._terms))
             if due_at <= now:
                 self.edited.add(stream)
                 self._to_try.add(stream)
@@ -143,19 +163,19 @@ class Endings:
     def _can_end(self, stream: int, reply: Stream, after: int = 0) -> bool:
         if not reply.at_boundary:
             return False
-        needed = 0 if self._ends_abruptly(reply) else len(reply.ending())
+        needed = 0 if stream_rules.ending_of(reply, self._terms.settings).is_abrupt else len(reply.ending())
         if needed and self._tracker.room_for(stream) < after + needed:
             self._short_of_room.add(stream)
             return False
         return True
 
-    def _ends_abruptly(self, reply: Stream) -> bool:
-        return self._terms.ends_streams_abruptly and not reply.is_call
-
     def _end(self, stream: int, reply: Stream) -> None:
+        manner = stream_rules.ending_of(reply, self._terms.settings)
+        self._out.forced |= manner.is_forced
+        self._out.doubt = self._out.doubt or manner.doubt
         if isinstance(reply, GrpcMessages):
             self._end_with_headers(stream, _UNAVAILABLE)
-        elif self._ends_abruptly(reply):
+        elif manner.is_abrupt:
             self._abort(stream)
         else:
             ending = reply.ending()
@@ -174,5 +194,6 @@ class Endings:
 
     def _close(self, stream: int, frames: bytes) -> None:
         self.note_reset(stream)
+        self._tracker.replies.pop(stream, None)  # The tracker must not take this end for the app's own.
         self._for_app.frames.append(h2.reset(stream, h2.CANCEL))
         self._send(frames)

@@ -13,6 +13,7 @@ from agent.protocols.http2.frames import decode_alone
 
 METHOD, PATH, STATUS = b":method", b":path", b":status"
 CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE = b"content-encoding", b"content-length", b"content-type"
+ACCEPT, CACHE_CONTROL = b"accept", b"cache-control"
 TABLE_ENTRIES = 256  # twice what a table of the default size can hold
 
 Field = tuple[bytes, bytes]
@@ -26,6 +27,8 @@ _STATIC: dict[int, Field] = {  # RFC 7541, appendix A
     4: (PATH, b"/"),
     5: (PATH, b"/index.html"),
     **{8 + n: (STATUS, b"%d" % code) for n, code in enumerate((200, 204, 206, 304, 400, 404, 500))},
+    19: (ACCEPT, b""),
+    24: (CACHE_CONTROL, b""),
     26: (CONTENT_ENCODING, b""),
     28: (CONTENT_LENGTH, b""),
     31: (CONTENT_TYPE, b""),
@@ -79,15 +82,15 @@ class FieldReader:
         return UNKNOWN if name in _NAMES or name == UNKNOWN[0] else _OTHER, end
 
 
-def method_and_path(start_of_block: bytes) -> tuple[bytes | None, bytes | None]:
-    """Each is None unless the request spells it out within these bytes."""
+def spelled_out_fields(start_of_block: bytes) -> dict[bytes, bytes]:
+    """Return the fields that these bytes spell out. `UNKNOWN` is among them if some are hidden."""
     found: dict[bytes, bytes] = {}
     try:
         for name, value in FieldReader().read(start_of_block):
             found.setdefault(name, value)
     except IndexError:
-        pass  # The fields before the cut still hold.
-    return found.get(METHOD), found.get(PATH)
+        found.setdefault(*UNKNOWN)  # The block was cut short, but the fields before the cut still hold.
+    return found
 
 
 def _integer(block: bytes, pos: int, mask: int) -> tuple[int, int]:

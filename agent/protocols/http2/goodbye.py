@@ -5,16 +5,18 @@ The tracker is fed what is sent on, our own frames included, so it always holds 
 
 import math
 
-from agent.protocols.goodbye import Goodbye, Handover, Output, Terms
+from agent.protocols import stream_rules
+from agent.protocols.goodbye import Goodbye, Output, Successor, Terms
 from agent.protocols.http2 import frames as h2
 from agent.protocols.http2.departure import PING_PAYLOAD, Departure, Stage
 from agent.protocols.http2.endings import Endings
 from agent.protocols.http2.frame_filter import Fate, FrameFilter, Header, Rewrite
 from agent.protocols.http2.outbox import Outbox
 from agent.protocols.http2.tracker import Http2
+from agent.protocols.streams.subscription import Subscription
 from agent.protocols.tracker import MAX_HEAD_BYTES, Tracker
 
-LAST_CALL = 0.2  # how long before the deadline the open calls get their status
+FINAL_STATUS = 0.2  # This long before the deadline, every gRPC call that is still open gets status 14.
 _MAX_STALLED_BYTES = 64 * 1024
 
 
@@ -27,7 +29,7 @@ class Http2Goodbye(Goodbye[Http2]):
         self._endings = Endings(tracker, terms, out, self._for_app, self._to_client)
         self._now = self._last_read_at = -math.inf
         self._told_at = math.inf
-        self._last_call_made_for = math.inf  # a deadline
+        self._final_status_sent_for = math.inf  # the deadline for which that was last done
         self._highest_refused = 0
         self._dropped_header_block = False
         self._stalled = b""  # the app's frames, from DATA on for which the client has no room yet
@@ -44,7 +46,7 @@ class Http2Goodbye(Goodbye[Http2]):
             and self._app_frames.is_passive
         )
 
-    def from_client(self, data: bytes, now: float) -> Handover | None:
+    def from_client(self, data: bytes, now: float) -> Successor | None:
         self._note_read(now)
         pos, judge = 0, self._judge_client_frame
         while pos < len(data):
@@ -58,7 +60,7 @@ class Http2Goodbye(Goodbye[Http2]):
             self._take_due_steps(now)
         return None
 
-    def from_app(self, data: bytes, now: float) -> Handover | None:
+    def from_app(self, data: bytes, now: float) -> Successor | None:
         self._note_read(now)
         if len(self._stalled) > _MAX_STALLED_BYTES:  # The client may still overlook the few bytes too many.
             data, self._stalled, self._for_app.refund = self._stalled + data, b"", 0
@@ -69,9 +71,26 @@ class Http2Goodbye(Goodbye[Http2]):
         self._last_read_at = max(self._last_read_at, now)
         self._departure.leave(now)
         self._endings.survey(now)
+        for reply in self.tracker.replies.values():
+            if isinstance(reply, Subscription):
+                reply.note_age()  # A silent stream, too, can prove that its path is endless.
 
-    def end(self, now: float, begun_by: float) -> None:
-        self._endings.begin(now, begun_by)
+    def end(self, now: float) -> None:
+        self._endings.end(now, min(self._told_at, now))
+
+    def last_call(self, now: float) -> None:
+        self._endings.last_call(now)
+
+    def is_left_to_app(self, now: float, last_chance: bool) -> bool:
+        tracker = self.tracker
+        if not tracker.streams or tracker.may_never_end:
+            return False
+        return all(
+            stream_rules.is_endless_response(
+                tracker.method_and_path(stream)[0] == b"GET", tracker.began_at(stream), now, self.terms
+            )
+            for stream in tracker.streams
+        )
 
     def stay(self) -> None:
         self._told_at = math.inf
@@ -86,7 +105,7 @@ class Http2Goodbye(Goodbye[Http2]):
         times: tuple[float, ...] = (
             self._departure.due_at,
             self._endings.survey_at,
-            self._last_call_at,
+            self._final_status_at,
             self._uploads_stall_at,
         )
         times += (self._departure.reacts_until,)
@@ -104,23 +123,23 @@ class Http2Goodbye(Goodbye[Http2]):
         super().app_ended(cuts)
 
     @property
-    def _last_call_at(self) -> float:
+    def _final_status_at(self) -> float:
         deadline = self.terms.deadline
-        is_due = self._told_at < deadline and self._last_call_made_for != deadline
-        return deadline - LAST_CALL if is_due and self.tracker.may_never_end else math.inf
+        is_due = self._told_at < deadline and self._final_status_sent_for != deadline
+        return deadline - FINAL_STATUS if is_due and self.tracker.may_never_end else math.inf
 
     @property
     def _uploads_stall_at(self) -> float:
         """A client may stop sending once it has its answer, and never end the stream."""
         if self.tracker.streams or not self.tracker.answered_uploads or self._told_at == math.inf:
             return math.inf
-        return max(self._last_read_at, self.out.delivered_at) + self.terms.idle_grace
+        return max(self._last_read_at, self.out.delivered_at) + self.terms.settings.idle_grace
 
     def _note_read(self, now: float) -> None:
         self._now = self._last_read_at = now
         self._endings.note_read(now)
 
-    def _pass_from_app(self, data: bytes, now: float) -> Handover | None:
+    def _pass_from_app(self, data: bytes, now: float) -> Successor | None:
         pos, judge = 0, self._judge_app_frame
         while pos < len(data) and not self.out.finished:
             if self._stalled:
@@ -145,17 +164,17 @@ class Http2Goodbye(Goodbye[Http2]):
 
     def _take_steps_toward_client(self, now: float) -> None:
         tracker, departure, endings = self.tracker, self._departure, self._endings
-        is_last_call = now >= self._last_call_at
+        is_final = now >= self._final_status_at
         gives_up_uploads = now >= self._uploads_stall_at
         # After a dropped header block, the app could misread any new request.
         must_refuse = self._dropped_header_block and departure.stage is not Stage.REFUSING
-        if must_refuse or gives_up_uploads or (is_last_call and tracker.is_grpc):
+        if must_refuse or gives_up_uploads or (is_final and tracker.is_grpc):
             departure.close_now(now)
         departure.advance(now)
         self._to_client(self._for_client.take())
         endings.end_those_at_a_boundary()
-        if is_last_call:
-            self._last_call_made_for = self.terms.deadline
+        if is_final:
+            self._final_status_sent_for = self.terms.deadline
             endings.end_all_calls()
         if endings.ended and not tracker.requests_in_flight and departure.stage is Stage.WAITING:
             # The client will open its stream again at once, and must not do so on this connection.

@@ -12,8 +12,8 @@ import hpack
 from agent.protocols.http2 import fields
 from agent.protocols.http2.fields import FieldReader
 from agent.protocols.streams.grpc import GrpcMessages
-from agent.protocols.streams.kinds import stream_for
-from agent.protocols.streams.stream import Stream
+from agent.protocols.streams.kinds import events_in, stream_for
+from agent.protocols.streams.stream import Events, Stream
 
 _STREAM_TYPES = (b"text/event-stream", b"application/grpc", b"application/connect")
 _CHECKED_BYTES = 32
@@ -63,29 +63,30 @@ class ResponseReader:
             return GrpcMessages()
         content = stream_for(ask_method() or b"", content_type, head.get(fields.CONTENT_ENCODING, b""))
         hides_coding = fields.UNKNOWN[0] in head and fields.CONTENT_ENCODING not in head
-        return (
-            _EventsInAnyCoding(content_type) if content and not content.is_call and hides_coding else content
-        )
+        return _EventsInAnyCoding() if isinstance(content, Events) and hides_coding else content
 
 
-class _EventsInAnyCoding(Stream):
+class _EventsInAnyCoding(Events):
     """Events whose head refers to older table entries, any of which could be a content coding.
 
     The first byte tells gzip and deflate from text. Inflating proves the first two right, and text has to
     go on as text, which no other coding does.
     """
 
-    __slots__ = ("_content_type", "_events", "_has_begun", "_unchecked")
+    __slots__ = ("_events", "_has_begun", "_unchecked")
 
-    def __init__(self, content_type: bytes) -> None:
-        self._content_type = content_type
-        self._events: Stream | None = None
+    def __init__(self) -> None:
+        self._events: Events | None = None
         self._has_begun = False
         self._unchecked = 0
 
     @property
     def may_end(self) -> bool:
         return self._events is not None and self._events.may_end
+
+    @property
+    def has_ids(self) -> bool:
+        return self._events is not None and self._events.has_ids
 
     @property
     def at_boundary(self) -> bool:
@@ -102,13 +103,13 @@ class _EventsInAnyCoding(Stream):
     def ending(self) -> bytes:
         return self._events.ending() if self._events else b""
 
-    def _check(self, data: bytes, pos: int, end: int) -> Stream | None:
+    def _check(self, data: bytes, pos: int, end: int) -> Events | None:
         if not self._has_begun and pos < end:
             self._has_begun = True
             if coding := {0x1F: b"gzip", 0x78: b"deflate"}.get(data[pos]):
-                self._events = stream_for(b"GET", self._content_type, coding)
+                self._events = events_in(coding)
             elif data[pos] in b"deir:\r\n\xef":  # data, event, id, retry, a comment, a blank line or a BOM
-                self._events, self._unchecked = stream_for(b"GET", self._content_type), _CHECKED_BYTES
+                self._events, self._unchecked = events_in(b"identity"), _CHECKED_BYTES
         if self._unchecked:
             count = min(self._unchecked, end - pos)
             self._unchecked -= count

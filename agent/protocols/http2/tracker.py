@@ -4,12 +4,11 @@ The two loops see every frame in production. Each handles an ordinary request's 
 all else to a method.
 """
 
-import math
 from functools import partial
 
 from agent.protocols.http2.client import MAX_SETTINGS_BYTES, Client
 from agent.protocols.http2.direction import Direction
-from agent.protocols.http2.fields import method_and_path
+from agent.protocols.http2.fields import ACCEPT, CACHE_CONTROL, METHOD, PATH, UNKNOWN, spelled_out_fields
 from agent.protocols.http2.frames import (
     ACK,
     CONTINUATION,
@@ -34,13 +33,14 @@ from agent.protocols.http2.frames import (
 )
 from agent.protocols.http2.responses import SHORTEST_SPELLING, ResponseReader, find_stream_type, is_grpc_type
 from agent.protocols.streams.grpc import GrpcMessages
-from agent.protocols.streams.stream import Stream
+from agent.protocols.streams.stream import Events, Stream
+from agent.protocols.streams.subscription import Reader, Subscription, reader_of
 from agent.protocols.tracker import MAX_HEAD_BYTES, MAX_STREAMS, Context, Opaque, Request, Tracker
 
 _WHOLE_AND_LAST = END_HEADERS | END_STREAM
 _WITHOUT_BODY = _WHOLE_AND_LAST, _WHOLE_AND_LAST | HAS_PRIORITY
 _BEFORE_BODY = END_HEADERS, END_HEADERS | HAS_PRIORITY
-_KEPT_BYTES = 256  # of a request's header block, which begins with its method and path
+_KEPT_BYTES = 512  # of a request's header block, for its method, its path and the reader's fields
 
 # When a request began. One with no body also keeps its HEADERS frame's flags and first bytes, unread.
 Opening = float | tuple[float, int, bytes]
@@ -192,8 +192,8 @@ class Http2(Tracker):
                 continue
             # The response has ended.
             self.streams.pop(stream, None)
-            if replies:
-                replies.pop(stream, None)
+            if replies and (reply := replies.pop(stream, None)) and not is_grpc:
+                reply.ended_by_app()
             if self.uploads and stream in self.uploads:
                 self._keep_upload(stream)
         if pos != size:
@@ -227,15 +227,9 @@ class Http2(Tracker):
     @property
     def oldest_request(self) -> Request | None:
         for stream in self.streams:
-            method, path = (text and text.decode("latin-1") for text in self._method_and_path(stream))
+            method, path = (text and text.decode("latin-1") for text in self.method_and_path(stream))
             return Request(method or None, path.partition("?")[0] if path else None, self.began_at(stream))
         return None
-
-    @property
-    def oldest_stream_began_at(self) -> float:
-        streams = [stream for stream, reply in self.replies.items() if reply.may_end]
-        streams += [stream for stream in self.polls if stream in self.streams]
-        return min(map(self.began_at, streams), default=math.inf)
 
     def began_at(self, stream: int) -> float:
         opening = self.streams[stream]
@@ -245,12 +239,17 @@ class Http2(Tracker):
         """How many bytes of DATA flow control allows on a followed stream."""
         return min(self.window, self.peer.initial_window + self.credit[stream])
 
-    def _method_and_path(self, stream: int) -> tuple[bytes | None, bytes | None]:
+    def method_and_path(self, stream: int) -> tuple[bytes | None, bytes | None]:
+        """Each is None unless the request had no body, and spelled it out."""
+        fields = self._request_fields(stream)
+        return fields.get(METHOD), fields.get(PATH)
+
+    def _request_fields(self, stream: int) -> dict[bytes, bytes]:
         opening = self.streams.get(stream)
         if not isinstance(opening, tuple):
-            return None, None
+            return {}
         _, flags, payload = opening
-        return method_and_path(payload[bool(flags & PADDED) + 5 * bool(flags & HAS_PRIORITY) :])
+        return spelled_out_fields(payload[bool(flags & PADDED) + 5 * bool(flags & HAS_PRIORITY) :])
 
     def _other_client_frame(
         self, kind: int, flags: int, stream: int, data: bytes, start: int, end: int
@@ -303,7 +302,7 @@ class Http2(Tracker):
                 return
             self.streams[stream] = began_at, flags, payload
             if self._context.long_poll_paths:
-                method, path = self._method_and_path(stream)
+                method, path = self.method_and_path(stream)
                 if method == b"GET" and path and path.startswith(self._context.long_poll_paths):
                     self.polls[stream] = None
                     self._reads_heads = True
@@ -352,14 +351,24 @@ class Http2(Tracker):
             reader = self._reader or ResponseReader()
             content = reader.read(block, partial(self._assumed_method, stream))
             if content and stream in self.streams:
-                self.replies[stream] = content
+                self.replies[stream] = (
+                    self._subscription(stream, content) if isinstance(content, Events) else content
+                )
                 self._add_credit(stream, 0)
             self._reader = reader if reader.is_needed else None
         self._reads_heads = bool(self._reader or self.polls)
 
+    def _subscription(self, stream: int, events: Events) -> Subscription:
+        fields, moment, began_at = self._request_fields(stream), self._moment, self.began_at(stream)
+        reader = reader_of(fields.get(ACCEPT, b""), fields.get(CACHE_CONTROL, b""))
+        if ACCEPT not in fields and UNKNOWN[0] in fields:  # HPACK's table may hide that it accepts events.
+            reader = Reader.LIBRARY
+        path = fields[PATH].partition(b"?")[0] if PATH in fields else None
+        return Subscription(events, reader, path, self._context.subscriptions, lambda: moment.now - began_at)
+
     def _assumed_method(self, stream: int) -> bytes | None:
         """A request with a body is taken for a POST: if it is answered as a call, it was one."""
-        return self._method_and_path(stream)[0] if isinstance(self.streams.get(stream), tuple) else b"POST"
+        return self.method_and_path(stream)[0] if isinstance(self.streams.get(stream), tuple) else b"POST"
 
     def _grant(self, stream: int, payload: bytes) -> None:
         increment = int.from_bytes(payload) & MAX_STREAM_ID

@@ -2,7 +2,8 @@
 
 An app that compresses events flushes after each, which leaves the compressed stream between two blocks.
 There it can be ended with an empty last block and the checksum. Knowing the checksum takes inflating all
-of the stream as it passes, so both the number of such streams and the work on each are limited.
+of the stream as it passes, so both the number of such streams and the work on each are limited. A stream
+past those limits, or in another coding, gets no proper end. It is dropped when its turn comes.
 """
 
 import struct
@@ -10,7 +11,7 @@ import zlib
 from weakref import WeakSet
 
 from agent.protocols.streams.events import EventStream
-from agent.protocols.streams.stream import Stream
+from agent.protocols.streams.stream import Events
 
 MAX_FOLLOWED = 512  # in the whole process; zlib keeps about 40 KiB for each
 MAX_RATIO = 128  # bytes inflated for each byte that passes
@@ -24,7 +25,20 @@ _STEP_BYTES = 64 * 1024
 _followed: WeakSet["CompressedEvents"] = WeakSet()
 
 
-class CompressedEvents(Stream):
+class UnreadableEvents(Events):
+    """Events in a coding that the agent cannot inflate, such as Brotli."""
+
+    __slots__ = ()
+
+    @property
+    def may_end(self) -> bool:
+        return False
+
+    def feed(self, data: bytes, pos: int, end: int) -> None:
+        pass
+
+
+class CompressedEvents(Events):
     __slots__ = ("__weakref__", "_allowance", "_checksum", "_events", "_gzip", "_inflater", "_size", "_tail")
 
     def __init__(self, *, gzip: bool) -> None:
@@ -42,6 +56,14 @@ class CompressedEvents(Stream):
     @property
     def may_end(self) -> bool:
         return self._inflater is not None
+
+    @property
+    def has_ids(self) -> bool:
+        return self._events.has_ids
+
+    @property
+    def opens_session(self) -> bool:
+        return self._events.opens_session
 
     @property
     def at_boundary(self) -> bool:

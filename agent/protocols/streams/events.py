@@ -1,21 +1,47 @@
-"""Server-sent events, which may end between any two."""
+"""Server-sent events. A stream of them can be ended between any two."""
 
 import re
 
-from agent.protocols.streams.stream import Stream
+from agent.protocols.streams.stream import Events
 
 _find_line_end = re.compile(rb"[\r\n]").search
 _CR, _LF, _COLON = b"\r\n:"
 _BLANK_LINES = (b"\n\n", b"\n\r\n")
 
+# A stream that has ids or opens a session shows that in its first events, so only its start is searched.
+_SEARCHED_BYTES = 16 * 1024
+_OVERLAP_BYTES = 16  # A field may be split between two reads.
+_find_id = re.compile(rb"[\r\n]id: ?[^\r\n ]").search
+_find_endpoint_event = re.compile(rb"[\r\n]event: ?endpoint[\r\n]").search
 
-class EventStream(Stream):
+
+class EventStream(Events):
     """Follows a `text/event-stream` body. Comment lines between events leave the boundary intact."""
 
-    __slots__ = ("_after_cr", "_in_event", "_in_line", "_lone_cr")
+    __slots__ = (
+        "_after_cr",
+        "_has_ids",
+        "_in_event",
+        "_in_line",
+        "_lone_cr",
+        "_opens_session",
+        "_overlap",
+        "_unsearched",
+    )
 
     def __init__(self) -> None:
         self._in_event = self._in_line = self._after_cr = self._lone_cr = False
+        self._has_ids = self._opens_session = False
+        self._overlap = b"\n"
+        self._unsearched = _SEARCHED_BYTES
+
+    @property
+    def has_ids(self) -> bool:
+        return self._has_ids
+
+    @property
+    def opens_session(self) -> bool:
+        return self._opens_session
 
     @property
     def at_boundary(self) -> bool:
@@ -23,6 +49,8 @@ class EventStream(Stream):
         return not (self._in_event or self._in_line or awaits_lf)
 
     def feed(self, data: bytes, pos: int, end: int) -> None:
+        if self._unsearched:
+            self._search(data[pos : min(end, pos + self._unsearched)])
         # Nothing before a blank line matters, so only what follows the last one is read line by line.
         if data.endswith(_BLANK_LINES, pos, end):
             self._in_event = self._in_line = self._after_cr = self._lone_cr = False
@@ -38,6 +66,13 @@ class EventStream(Stream):
         while pos < end and not self.at_boundary:
             pos = self._step(data, pos, end)
         return pos
+
+    def _search(self, content: bytes) -> None:
+        self._unsearched -= len(content)
+        text = self._overlap + content
+        self._overlap = text[-_OVERLAP_BYTES:]
+        self._has_ids = self._has_ids or _find_id(text) is not None
+        self._opens_session = self._opens_session or _find_endpoint_event(text) is not None
 
     def _step(self, data: bytes, pos: int, end: int) -> int:
         first, after_cr = data[pos], self._after_cr

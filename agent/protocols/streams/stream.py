@@ -1,20 +1,23 @@
-"""What every kind of stream tells a goodbye."""
+"""The base of every kind of stream."""
 
 from typing import ClassVar
 
-# An ordinary call ends right after its one reply. One that outlives a reply by this long is a stream.
+# An ordinary RPC ends right after its one reply. One that stays open this long after a reply is a stream.
 CALL_IS_STREAM_AFTER = 1.0
 
 
 class Stream:
-    """Follows the content of one response from its first byte, without HTTP's chunks or frames."""
+    """Follows the content of one response from its first byte, without HTTP's chunks or frames.
+
+    A *boundary* is a place between two events or messages, where the response can be ended early.
+    """
 
     __slots__ = ()
-    is_call: ClassVar[bool] = False  # an RPC, which is a POST; any other stream is only ended on a GET
+    is_call: ClassVar[bool] = False  # True for an RPC such as gRPC, and False for server-sent events
 
     @property
     def may_end(self) -> bool:
-        """False while a call has had no whole reply, and for good once the content cannot be followed."""
+        """False until an RPC has had a whole reply, and for good once the content cannot be followed."""
         return True
 
     @property
@@ -26,9 +29,28 @@ class Stream:
         raise NotImplementedError
 
     def feed_to_boundary(self, data: bytes, pos: int, end: int) -> int:
-        """Like `feed`, but it stops at the first boundary, and returns the position that it reached."""
+        """Feed bytes only up to the first boundary, and return the position that was reached."""
         raise NotImplementedError
 
     def ending(self) -> bytes:
-        """The last content of the response, to be sent at a boundary."""
+        """Return the last content of the response, which is sent at a boundary."""
         return b""
+
+    def ended_by_app(self) -> None:
+        """Note that the app has sent the end of the response itself."""
+
+
+class Events(Stream):
+    """Server-sent events, in any content coding."""
+
+    __slots__ = ()
+
+    @property
+    def has_ids(self) -> bool:
+        """Whether an event has had an id, from which an `EventSource` resumes."""
+        return False
+
+    @property
+    def opens_session(self) -> bool:
+        """Whether this is MCP's older transport, where the client's POSTs need this stream's instance."""
+        return False

@@ -7,7 +7,8 @@ handshake, and whose own answer is swallowed.
 import math
 import sys
 
-from agent.protocols.goodbye import LULL, Goodbye, Lull, Output, Terms
+from agent.base.doubt import Doubt
+from agent.protocols.goodbye import QUIET_MOMENT, Goodbye, Output, QuietMoment, Terms
 from agent.protocols.websocket.tracker import WebSocket, close_frame
 
 CLOSE_PATIENCE = 2.0
@@ -18,7 +19,7 @@ REST_OF_ANSWER_PATIENCE = 0.25
 class WebSocketGoodbye(Goodbye[WebSocket]):
     def __init__(self, tracker: WebSocket, terms: Terms, out: Output) -> None:
         super().__init__(tracker, terms, out)
-        self._lull = Lull()
+        self._lull = QuietMoment()
         self._ordered_at: float | None = None
         self._waited_for_rest = False
         self._close_sent = False
@@ -54,14 +55,14 @@ class WebSocketGoodbye(Goodbye[WebSocket]):
             app.feed(data)
             self.out.undelivered += app.messages - delivered
 
-    def end(self, now: float, begun_by: float) -> None:
+    def end(self, now: float) -> None:
         if self._ordered_at is None:
             self._ordered_at = now
             self._lull.seek(now, self.terms)
 
     def stay(self) -> None:
         if self._handshake_began_at is None:
-            self._lull, self._ordered_at, self._waited_for_rest = Lull(), None, False
+            self._lull, self._ordered_at, self._waited_for_rest = QuietMoment(), None, False
 
     def advance(self, now: float) -> None:
         client, app = self.tracker.client, self.tracker.app
@@ -98,13 +99,13 @@ class WebSocketGoodbye(Goodbye[WebSocket]):
         """Until when the app may be working on an answer. Talking on gains a client no more time."""
         if self._ordered_at is None or not self.tracker.client_spoke_last:
             return -math.inf
-        wait = self.terms.reply_wait
+        wait = 5.0 if self.terms.settings.ws_reply_wait == "auto" else self.terms.settings.ws_reply_wait
         return min(self.tracker.asked_at + wait, self.terms.after(self._ordered_at, wait))
 
     def _allow_for_rest_of_answer(self, now: float) -> None:
         """Waiting for an answer may have used up the time to find a lull, so give a little more, once."""
         until = self.terms.after(now, REST_OF_ANSWER_PATIENCE)
-        was_slow = now - self.tracker.asked_at >= LULL
+        was_slow = now - self.tracker.asked_at >= QUIET_MOMENT
         if was_slow and not self._waited_for_rest and until > (self._lull.give_up_at or 0):
             self._lull.give_up_at, self._waited_for_rest = until, True
 
@@ -113,9 +114,12 @@ class WebSocketGoodbye(Goodbye[WebSocket]):
         if now < due_at:
             self.wake_at = due_at
         elif self.tracker.app.between_messages:
-            self.out.to_client.append(close_frame(self.terms.close_code, masked=False))
+            self.out.to_client.append(close_frame(self.terms.settings.ws_close_code, masked=False))
             self._close_sent = True
-            self.out.gave_up_on_answer = self._answer_due_at > (self._ordered_at or 0)
+            if self._answer_due_at > (self._ordered_at or 0):
+                self.out.doubt = Doubt(
+                    "a WebSocket whose last message had no answer", "raise DRAIN_WS_REPLY_WAIT"
+                )
         return self._close_sent
 
     def _pass_on(self, data: bytes, now: float) -> None:
@@ -126,6 +130,6 @@ class WebSocketGoodbye(Goodbye[WebSocket]):
     def _give_up(self) -> None:
         client = self.tracker.client
         if client.between_frames and not client.close_begun:
-            self.out.to_app.append(close_frame(self.terms.close_code, masked=True))
+            self.out.to_app.append(close_frame(self.terms.settings.ws_close_code, masked=True))
         self.out.forced |= not (client.closed and (self._close_sent or self.tracker.app.closed))
         self.out.finished = True

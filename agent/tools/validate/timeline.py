@@ -4,50 +4,50 @@ import math
 from collections.abc import Iterator
 
 from agent.config.settings import Settings
-from agent.lifecycle.from_settings import timing_from
-from agent.lifecycle.timing import Timing, last_close_at
+from agent.lifecycle import timing
 
 NOMAD_MAX_KILL_TIMEOUT = 30  # the default of a client's max_kill_timeout
 
 
 def timeline(settings: Settings) -> Iterator[str]:
-    timing = timing_from(settings)
     yield "A drain, from the signal:"
-    for seconds, event in sorted(_events(settings, timing), key=lambda event: event[0]):
-        if seconds < timing.timeout:
+    for seconds, event in sorted(_events(settings), key=lambda event: event[0]):
+        if seconds < settings.timeout:
             yield f"{seconds:>7g}s  {event}"
-    yield f"{timing.timeout:>7g}s  deadline: whatever is still open is cut"
-    if timing.hold is not None:
+    yield f"{settings.timeout:>7g}s  deadline: whatever is still open is cut"
+    if settings.hold is not None:
         yield ""
         yield "When the app alone restarts or crashes:"
         yield f"{0:>7g}s  the instance stays offered; open connections are told to leave, and new ones wait"
         yield f"{'':>8}  they are let in once the app is healthy again"
-        yield f"{timing.hold:>7g}s  the hold runs out: the instance is withdrawn, and they are refused"
+        yield f"{settings.hold:>7g}s  the hold runs out: the instance is withdrawn, and they are refused"
 
 
-def _events(settings: Settings, timing: Timing) -> Iterator[tuple[float, str]]:
-    shedding, deadline, grace = timing.min_delay, timing.timeout, timing.stream_grace
-    last_close = last_close_at(shedding, deadline)
-    first_close = min(shedding + timing.quiet, last_close)
+def _events(settings: Settings) -> Iterator[tuple[float, str]]:
+    shedding, deadline, grace = settings.min_delay, settings.timeout, settings.stream_grace_time
+    last_close = timing.last_close_at(shedding, deadline)
+    first_close = min(shedding + settings.quiet, last_close)
     withdrawal, lag = "readiness fails", ""
     if settings.effective_consul_mode != "off":
         withdrawal += " and Consul is told"
         lag = f" (up to {timing.confirmation_due_at(shedding, deadline) - shedding:g}s later if Consul lags)"
     yield 0, f"withdrawing: {withdrawal}; traffic is served as usual"
     yield shedding, f"shedding: connections are told to leave{lag}"
-    yield shedding + timing.quiet, "drained, at the earliest: the drain ends once nothing is left"
+    yield shedding + settings.quiet, "drained, at the earliest: the drain ends once nothing is left"
     yield first_close, "WebSockets start to be closed, if new connections have stopped"
     yield shedding + settings.idle_grace, "idle HTTP/1.x connections are closed"
     yield (
-        max(shedding, deadline - timing.last_stretch),
+        max(shedding, deadline - timing.last_stretch(settings)),
         "the listeners close, if new connections still arrive",
     )
     ended = "streams and opaque connections"
-    if (handover := timing.handover_at(shedding, deadline)) < deadline:
+    if (handover := timing.handover_at(settings, shedding, deadline)) < deadline:
         yield handover, "hand-over: if only opaque connections are left, the app may be stopped to end them"
         ended = "streams, and opaque connections that were not handed over,"
-    if timing.endless_age is not None:
-        yield first_close, f"streams older than {timing.endless_age:g}s start to be ended"
+    if settings.stream_grace == "auto":
+        yield first_close, f"streams older than {settings.timeout:g}s start to be ended"
+    if settings.stream_grace is None:
+        yield first_close, "event streams whose readers are certain to resume start to be ended"
     if grace is not None and shedding + grace < last_close:
         yield max(first_close, shedding + grace), f"{ended} start to be ended"
     yield last_close, f"the last {ended} are ended"
