@@ -48,6 +48,10 @@ def websocket_echo(folder: Path, port: int) -> Process:
     return _module("benchmarks.websocket_echo", folder, port)
 
 
+def websocket_calls(folder: Path, port: int) -> Process:
+    return _module("benchmarks.websocket_calls", folder, port)
+
+
 def _nghttpd(folder: Path, port: int, *options: str) -> Process:
     command = [machine.program("nghttpd"), "--no-tls", "-a", "127.0.0.1", "-d", folder, *options, port]
     return Process(command, folder / "log")

@@ -18,7 +18,7 @@ from pathlib import Path
 import trustme
 
 from agent.base.tls import unverified_context
-from benchmarks import backends, checkouts, cli, loads, machine, proxies, results
+from benchmarks import backends, checkouts, cli, loads, machine, proxies, results, websocket_calls
 from benchmarks.machine import BenchmarkError
 from benchmarks.peer_configs import Route
 from benchmarks.proxies import Proxy
@@ -43,6 +43,11 @@ CPU_WORKLOADS: dict[str, tuple[Backend, Load]] = {
     "grpc-stream": (backends.grpc_canned, loads.grpc_server_stream),
     "grpc-echo": (backends.grpc_echo, loads.grpc_echo_stream),
     "websocket": (backends.websocket_echo, loads.websocket),
+    "websocket-calls": (backends.websocket_calls, functools.partial(websocket_calls.exchange, "trpc", False)),
+    "websocket-deflate": (
+        backends.websocket_calls,
+        functools.partial(websocket_calls.exchange, "trpc", True),
+    ),
     "large": (backends.http1, loads.large),
     "connect": (backends.http1, loads.new_connections),
     "tls": (backends.http1, loads.tls),
@@ -51,7 +56,7 @@ CPU_WORKLOADS: dict[str, tuple[Backend, Load]] = {
 TLS_PROXIES = QUICK_PROXIES = (results.AGENT, results.BASELINE, "haproxy")
 QUICK_WORKLOADS = ("http1", "http2", "grpc-unary", "large", "connect", "memory", "start")
 HTTP2_BACKENDS = (backends.http2, backends.grpc_canned, backends.grpc_echo)
-WORKLOADS = [*CPU_WORKLOADS, "latency", "memory", "tls-memory", "start", "command"]
+WORKLOADS = [*CPU_WORKLOADS, "latency", "memory", "tls-memory", "websocket-memory", "start", "command"]
 WARM_UP_SECONDS = 0.25
 MEMORY_ROUNDS, ROUNDS_A_PROCESS = 3, 6
 WARM_CONNECTIONS, IDLE_CONNECTIONS = 200, 2000
@@ -69,6 +74,8 @@ class Bench:
     async def measure(self, workload: str) -> None:
         if workload in CPU_WORKLOADS:
             await self._cpu(workload, *CPU_WORKLOADS[workload])
+        elif workload == "websocket-memory":
+            await self._websocket_memory()
         elif workload.endswith("memory"):
             await self._memory(tls=workload.startswith("tls"))
         else:
@@ -113,6 +120,13 @@ class Bench:
                             )
                         figure = "tls-memory" if tls else "connection-memory"
                         self.samples[figure][name].append(await _kib_a_connection(proxy, tls))
+
+    async def _websocket_memory(self) -> None:
+        async with self._app(backends.websocket_calls) as app_port:
+            for figure, compressed in (("websocket-memory", False), ("websocket-deflate-memory", True)):
+                async with self._proxies(app_port) as running:
+                    for name, proxy in running.items():
+                        self.samples[figure][name].append(await _kib_a_websocket(proxy, compressed))
 
     async def _start(self) -> None:
         """Time each proxy from its launch until its port takes a connection, with the app already up."""
@@ -206,6 +220,22 @@ async def _kib_a_connection(proxy: Proxy, tls: bool) -> float:
         async with asyncio.timeout(60):
             before = await resident_after_opening(WARM_CONNECTIONS)
             return (await resident_after_opening(IDLE_CONNECTIONS) - before) / IDLE_CONNECTIONS
+
+
+async def _kib_a_websocket(proxy: Proxy, compressed: bool) -> float:
+    """Return the growth for each tRPC socket that has a subscription and has had one call answered."""
+    async with asyncio.timeout(60), contextlib.AsyncExitStack() as stack:
+
+        async def resident_after_opening(count: int) -> int:
+            for _ in range(count):
+                client = await stack.enter_async_context(
+                    websocket_calls.calling(proxy.port, "trpc", compressed)
+                )
+                await client.done
+            return machine.resident_kib(proxy.worker_pid)
+
+        before = await resident_after_opening(WARM_CONNECTIONS)
+        return (await resident_after_opening(IDLE_CONNECTIONS) - before) / IDLE_CONNECTIONS
 
 
 async def measure(options: argparse.Namespace, folder: Path) -> int:

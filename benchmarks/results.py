@@ -64,6 +64,8 @@ FIGURES = {
     ),
     "grpc-echo": Figure("gRPC two-way stream, one echo", CPU, [Limit(0.5, "envoy")], [Limit(0.9, "haproxy")]),
     "websocket": Figure("WebSocket echo, 64 bytes", CPU, [Limit(1.3, "haproxy")], [Limit(0.9, "haproxy")]),
+    "websocket-calls": Figure("WebSocket, a tRPC call", CPU, of_release=1.5),
+    "websocket-deflate": Figure("WebSocket, a compressed tRPC call", CPU, of_release=1.5),
     "large": Figure("1 MB response", CPU, [Limit(0.4, "haproxy")], [Limit(0.3, "haproxy")]),
     "connect": Figure(
         "A new connection for each request",
@@ -73,6 +75,8 @@ FIGURES = {
         of_release=0.85,
     ),
     "connection-memory": Figure("Memory an idle connection", "KiB", [Limit(4)], [Limit(2.5)]),
+    "websocket-memory": Figure("Memory an idle tRPC WebSocket", "KiB", [Limit(4)], of_release=None),
+    "websocket-deflate-memory": Figure("The same, compressed", "KiB", [Limit(4)], of_release=None),
     "resident": Figure(
         "Resident memory, idle", "MiB", [Limit(54), Limit(1, "envoy")], [Limit(40)], noise=0.02
     ),

@@ -25,7 +25,7 @@ class Scene:
         self.from_client, self.from_app = bytearray(), bytearray()  # on their way to the agent
         self._read_by_client = self._read_by_app = 0
         self.app_died = False
-        self.wire.agree(stream_end=self.pick("auto", "auto", "abrupt"), ws_reply_wait=self.pick(0, 5))
+        self.wire.agree(stream_end=self.pick("auto", "auto", "abrupt"), ws_reply_wait=self.pick(0, 5, "auto"))
 
     def pick(self, *options):
         return options[self._choices.pop() % len(options)] if self._choices else options[0]

@@ -6,15 +6,17 @@ Otherwise its bytes are the choices that well-behaved peers, the network and a d
 
 import random
 
+from tests.fuzz.dialect_scene import DialectScene
 from tests.fuzz.http1_scene import Http1Scene
 from tests.fuzz.http2_scene import Http2Scene
 from tests.fuzz.websocket_scene import WebSocketScene
 from tests.protocols.wire import Wire
 from tests.support import messages as m
+from tests.support.dialects import SCRIPTS, Framer
 
 SEPARATOR = b"\xfe\xff"
 CLIENT, APP, WITHDRAW, LEAVE, END, WAIT = range(6)
-SCENES = (Http1Scene, Http2Scene, WebSocketScene)
+SCENES = (Http1Scene, Http2Scene, WebSocketScene, DialectScene)
 
 
 def script(*steps):
@@ -31,6 +33,7 @@ def check(fuzzed):
 def check_script(fuzzed):
     steps = [(step[0] % 6, step[1:]) for step in fuzzed.split(SEPARATOR) if step]
     untold, drained = Wire(), Wire(health_path=b"/h")
+    drained.agree(ws_reply_wait="auto" if len(fuzzed) % 2 else 0)
     for action, data in steps:
         if action in (CLIENT, APP):
             for wire in (untold, drained):
@@ -60,6 +63,13 @@ def seeds():
     yield from (choices(scene, seed) for scene in SCENES for seed in range(32))
 
 
+def dialect_turns(dialect, compressed):
+    client, app = Framer(mask=False, compresses=compressed), Framer(mask=False, compresses=compressed)
+    opening = b"".join(client(text) for side, text in dialect.opening if side == "client")
+    handshake = dialect.handshake("permessage-deflate" if compressed else None)
+    return *handshake, opening + client(dialect.call(1, "a")), app(dialect.news) + app(dialect.answer(1, "b"))
+
+
 def scripts():
     call = m.PREFACE + m.SETTINGS + m.request(1, "application/grpc", end=False)
     conversations = [
@@ -79,6 +89,9 @@ def scripts():
             m.request(3) + m.headers(1, end=True),
             m.data(1, b"\0\0\1b" + m.grpc_message(b"c")) + m.goaway(9),
         ),
+    ]
+    conversations += [
+        dialect_turns(each, compressed) for each in SCRIPTS.values() for compressed in (False, True)
     ]
     drain = [(WITHDRAW, b""), (LEAVE, b""), (END, b""), *[(WAIT, b"")] * 4]
     for turns in conversations:

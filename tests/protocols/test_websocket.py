@@ -40,9 +40,10 @@ def test_the_close_never_comes_between_fragments(wire):
 def test_the_clients_last_messages_and_close_reach_the_app(wire):
     wire.end()
     wire.wait(1)
+    assert wire.out.awaits_reply
     last_words = ws(b"bye", mask=True) + ws_close(mask=True)
     assert wire.client(last_words) == last_words
-    assert not wire.out.finished
+    assert not wire.out.finished and not wire.out.awaits_reply
     assert wire.app(ws_close()) == b""
     assert wire.out.finished and not wire.out.forced
 
@@ -189,6 +190,7 @@ def test_after_a_resume_it_is_watched_again_unless_the_close_was_sent(waited, wa
 
 def test_the_inside_of_a_frame_may_pass_unseen(patient):
     tracker = patient.tracker
+    patient.client(QUESTION)  # The first message is read, to see whether it is in a known dialect.
     patient.client(ws(b"x" * 1000, mask=True)[:108])
     patient.app(ANSWER)
     assert (tracker.skippable(True), tracker.skippable(False)) == (900, 0)

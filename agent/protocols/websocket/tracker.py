@@ -1,123 +1,109 @@
-"""Tracks WebSocket frames (RFC 6455). Payloads are never read, so extensions make no difference."""
+"""Tracks a WebSocket: where its messages end, and whether its client may be waiting for an answer.
+
+Frames are always followed. Messages are read only while the socket may speak a known dialect, which the
+handshake or the client's first message decides. Any other socket is judged by its `Turns`, and so is one
+whose dialect meets something that it does not expect.
+"""
 
 import math
+import re
 import sys
 
 from agent.protocols.handshake import Handshake
-from agent.protocols.tracker import Context, Moment, Opaque, Tracker
+from agent.protocols.tracker import Context, LostTrack, Moment, Opaque, Tracker
+from agent.protocols.websocket.dialects.dialect import Dialect
+from agent.protocols.websocket.dialects.table import dialect_of_first_message, dialect_of_handshake
+from agent.protocols.websocket.frames import FrameReader
+from agent.protocols.websocket.inflater import Inflater
+from agent.protocols.websocket.messages import MessageReader
+from agent.protocols.websocket.turns import Turns
 
-_FIN, _MASKED, _CONTROL = 0x80, 0x80, 0x08
-_CLOSE = 0x8
-_LONGEST_HEADER = 10  # the masking key is skipped along with the payload
+LONGEST_ROUND_TRIP = 0.15
 
-
-class FrameReader:
-    __slots__ = ("_fragmented", "_header", "close_begun", "in_message", "messages", "remaining")
-
-    def __init__(self) -> None:
-        self._header = b""
-        self.remaining = 0
-        self._fragmented = False
-        self.in_message = False  # part of a message has come, as opposed to part of a ping or the like
-        self.close_begun = False
-        self.messages = 0  # counted at the header of their last frame
-
-    @property
-    def between_frames(self) -> bool:
-        return not self.remaining and not self._header
-
-    @property
-    def between_messages(self) -> bool:
-        return self.between_frames and not self._fragmented
-
-    @property
-    def closed(self) -> bool:
-        return self.close_begun and self.between_frames
-
-    def feed(self, data: bytes, stop_after: int = sys.maxsize) -> int:
-        """Consume `data` and return how much. It stops between messages once `messages` is `stop_after`."""
-        size = len(data)
-        pos = self.remaining
-        first = 0 if self.in_message else _CONTROL  # of the frame in progress
-        while pos < size:
-            if self.messages >= stop_after and not self._fragmented and not self._header:
-                self.remaining, self.in_message = 0, False
-                return pos
-            if self._header or size - pos < 2 or (length := data[pos + 1]) & 0x7F > 125:
-                known = len(self._header)
-                header = self._header + data[pos : pos + _LONGEST_HEADER]
-                if (frame_size := _frame_size(header)) is None:
-                    self._header, self.remaining, self.in_message = header, 0, self._fragmented
-                    return size
-                self._header, first = b"", header[0]
-                pos += frame_size - known
-            else:
-                first = data[pos]
-                pos += length + 2 if length < _MASKED else length - _MASKED + 6
-            if not first & _CONTROL:
-                self._fragmented = first < _FIN
-                self.messages += first >> 7
-            elif first & 0x0F == _CLOSE:
-                self.close_begun = True
-        self.remaining = pos - size
-        self.in_message = self._fragmented or (pos > size and not first & _CONTROL)
-        return size
-
-    def skip(self, count: int) -> None:
-        self.remaining -= count
-        if not self.remaining:
-            self.in_message = self._fragmented
-
-
-def _frame_size(header: bytes) -> int | None:
-    if len(header) < 2:
-        return None
-    length = header[1] & 0x7F
-    header_size = {126: 4, 127: 10}.get(length, 2)
-    if len(header) < header_size:
-        return None
-    if header_size > 2:
-        length = int.from_bytes(header[2:header_size])
-    return header_size + (4 if header[1] & _MASKED else 0) + length
-
-
-def close_frame(code: int, *, masked: bool) -> bytes:
-    # The key guards against scripts that choose the payload, so all zeros will do here.
-    return bytes([_FIN | _CLOSE, *([_MASKED | 2, 0, 0, 0, 0] if masked else [2])]) + code.to_bytes(2)
+_find_extensions = re.compile(rb"\nsec-websocket-extensions:([^\n]*)").findall
 
 
 class WebSocket(Tracker):
-    __slots__ = ("_app_messages_when_asked", "_moment", "app", "asked_at", "client")
+    __slots__ = (
+        "_app_messages",
+        "_app_messages_when_asked",
+        "_client_messages",
+        "app",
+        "asked_at",
+        "client",
+        "dialect",
+        "moment",
+        "opened_at",
+        "round_trip",
+        "turns",
+    )
     protocol = "websocket"
 
-    def __init__(self, moment: Moment) -> None:
+    def __init__(self, moment: Moment, handshake: Handshake) -> None:
+        self.moment = moment
+        self.opened_at = moment.now
+        self.round_trip = 0.0
         self.client = FrameReader()
         self.app = FrameReader()
-        self.asked_at = -math.inf  # when the client last sent a message, or part of one
+        self.asked_at = -math.inf  # This is when the client last sent a message, or part of one.
         self._app_messages_when_asked = -1
-        self._moment = moment
+        dialect = dialect_of_handshake(handshake)
+        self.dialect: Dialect | None = dialect(moment) if dialect else None
+        self.turns = self.dialect.one_way if self.dialect else Turns(moment.now)
+        extensions = b",".join(_find_extensions(handshake.response_head.lower()))
+        # Both readers are dropped once the socket is known to have no dialect.
+        self._client_messages: MessageReader | None = _reader(extensions, from_client=True)
+        self._app_messages: MessageReader | None = _reader(extensions, from_client=False)
 
     @classmethod
     def upgraded(cls, context: Context, handshake: Handshake) -> Tracker:
-        return Opaque() if handshake.unsent_body else cls(context.moment)
+        return Opaque() if handshake.unsent_body else cls(context.moment, handshake)
 
     def from_client(self, data: bytes) -> None:
         client = self.client
-        messages, was_in_message = client.messages, client.in_message
+        before, was_in_message = client.messages, client.in_message
         client.feed(data)
-        if client.messages != messages or was_in_message or client.in_message:
-            self.asked_at, self._app_messages_when_asked = self._moment.now, self.app.messages
+        if client.messages != before or was_in_message or client.in_message:
+            self.asked_at, self._app_messages_when_asked = self.moment.now, self.app.messages
+        if reader := self._client_messages:
+            if not before:  # Most clients speak as soon as the handshake reaches them.
+                self.round_trip = min(self.moment.now - self.opened_at, LONGEST_ROUND_TRIP)
+            try:
+                reader.feed(data, self.dialect.read if self.dialect else self._read_first_messages)
+            except LostTrack:
+                self._stop_reading()
+        if not self.dialect and client.messages != before:
+            self.turns.client_sent(client.messages - before, self.moment.now)
 
     def from_app(self, data: bytes) -> None:
-        self.app.feed(data)
+        self.from_app_until(data, sys.maxsize)
+
+    def from_app_until(self, data: bytes, stop_after: int) -> int:
+        """Track `data` until the app has sent `stop_after` whole messages. Return how much was tracked."""
+        app = self.app
+        before = app.messages
+        end = app.feed(data, stop_after)
+        if not self.dialect:
+            if app.messages != before:
+                self.turns.app_sent(app.messages - before, self.moment.now)
+        elif reader := self._app_messages:
+            try:
+                reader.feed(data[:end], self.dialect.read)
+            except LostTrack:
+                self._stop_reading()
+        return end
 
     def skippable(self, from_client: bool) -> int:
+        if reader := self._reader_in_use(from_client):
+            return reader.skippable
         return (self.client if from_client else self.app).remaining
 
     def skip(self, from_client: bool, count: int) -> None:
         if from_client and self.client.in_message:
-            self.asked_at, self._app_messages_when_asked = self._moment.now, self.app.messages
+            self.asked_at, self._app_messages_when_asked = self.moment.now, self.app.messages
         (self.client if from_client else self.app).skip(count)
+        if reader := self._reader_in_use(from_client):
+            reader.skip(count)
 
     @property
     def client_spoke_last(self) -> bool:
@@ -127,3 +113,39 @@ class WebSocket(Tracker):
     @property
     def unfinished(self) -> bool:
         return not (self.app.close_begun or self.client.close_begun)
+
+    @property
+    def waiting_for(self) -> str:
+        if not (dialect := self.dialect):
+            return "a WebSocket of no known dialect may be waiting for an answer"
+        if count := len(dialect.calls):
+            return f"{count} {dialect.name} {'call is' if count == 1 else 'calls are'} open"
+        return f"a {dialect.name} client was active a moment ago, and may be waiting for an answer"
+
+    def _reader_in_use(self, from_client: bool) -> MessageReader | None:
+        if from_client:
+            return self._client_messages
+        return self._app_messages if self.dialect else None
+
+    def _read_first_messages(self, message: bytes, from_client: bool, is_binary: bool) -> None:
+        if not self.dialect:
+            # The app's messages were not read until now, so that a plain feed costs nothing.
+            if not (self.app.between_messages and (dialect := dialect_of_first_message(message))):
+                raise LostTrack
+            self.dialect = dialect(self.moment)
+            self.dialect.missed_start = self.app.messages > 0
+            self.turns = self.dialect.one_way
+        self.dialect.read(message, from_client, is_binary)
+
+    def _stop_reading(self) -> None:
+        if self.dialect:
+            self.turns = Turns.after_confusion(self.moment.now)
+        self.dialect = self._client_messages = self._app_messages = None
+
+
+def _reader(extensions: bytes, *, from_client: bool) -> MessageReader:
+    inflater = None
+    if b"permessage-deflate" in extensions:
+        no_history = b"client_no_context_takeover" if from_client else b"server_no_context_takeover"
+        inflater = Inflater(shares_history=no_history not in extensions)
+    return MessageReader(inflater, from_client=from_client)

@@ -1,0 +1,65 @@
+"""JSON-RPC 2.0, and tRPC, which has the same messages.
+
+Either side may send a request, which has a `method` and an `id`. The answer has that `id` and no `method`.
+A request with no `id` is a notification. A batch is an array of requests or of answers.
+"""
+
+from agent.protocols.tracker import LostTrack
+from agent.protocols.websocket.dialects.dialect import Dialect
+from agent.protocols.websocket.dialects.json_text import Members, members_of, parse
+
+_TRPC_HEARTBEATS = (b"PING", b"PONG")
+_NEEDS_NO_ANSWER = ("connectionParams", "ping", "pong", "heartbeat")
+
+
+def opens_json_rpc(message: bytes) -> bool:
+    if message in _TRPC_HEARTBEATS:
+        return True
+    first = _members_of_each(message)[0]
+    method = first.get("method")
+    return isinstance(method, str) and ("id" in first or "jsonrpc" in first or method == "connectionParams")
+
+
+class JsonRpc(Dialect):
+    __slots__ = ()
+    name = "JSON-RPC"
+
+    def read(self, message: bytes, from_client: bool, is_binary: bool) -> None:
+        if message in _TRPC_HEARTBEATS:
+            return
+        for members in _members_of_each(message):
+            call_id, method = members.get("id"), members.get("method")
+            if call_id is None:
+                if from_client and method is None:
+                    raise LostTrack
+                if method not in _NEEDS_NO_ANSWER:
+                    self.note_one_way(from_client)
+            elif method is None:
+                # Some servers leave out a result that is undefined.
+                if not ("result" in members or "error" in members or members.keys() == {"jsonrpc", "id"}):
+                    raise LostTrack
+                self.end_call(not from_client, call_id)
+            elif method == "subscription.stop":
+                self.end_call(from_client, call_id)
+            elif method != "subscription" or not _is_trpc(members):
+                self.open_call(from_client, call_id)
+
+
+def _members_of_each(message: bytes) -> list[Members]:
+    if not message.startswith(b"["):
+        return [members_of(message, _says_what_it_is)]
+    batch: list[Members] = parse(message)
+    if not batch or any(type(members) is not dict for members in batch):
+        raise LostTrack
+    return batch
+
+
+def _says_what_it_is(members: Members) -> bool:
+    if "id" in members:
+        return members["id"] is not ... and ("method" in members or "result" in members or "error" in members)
+    # The parameters are the only long member of a request, so an id would have been at one of the ends.
+    return "params" in members and members.keys() <= {"jsonrpc", "method", "notification", "params"}
+
+
+def _is_trpc(request: Members) -> bool:
+    return isinstance(params := request.get("params"), dict) and "path" in params

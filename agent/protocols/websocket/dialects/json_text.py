@@ -1,0 +1,53 @@
+"""Reads as little of a JSON message as a dialect needs.
+
+Parsing a long message whole would cost many times what forwarding it does. Its id and its type stand before
+or after its payload, so the members at its two ends are tried first.
+"""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+from pydantic_core import from_json
+
+from agent.protocols.tracker import LostTrack
+from agent.protocols.websocket.messages import Excerpt
+
+Members = dict[str, Any]
+
+_SHORT_BYTES = 512
+_HEAD_BYTES, _TAIL_BYTES = 160, 128
+# Plain members that run up to the last brace can belong only to the outermost object.
+_find_last_members = re.compile(rb'(?:,\s*+"\w++"\s*+:\s*+(?:"[^"\\]*+"|[\w.-]++)\s*+)++\}\s*+\Z').search
+
+
+def parse(text: bytes, *, partial: bool = False) -> Any:
+    if type(text) is Excerpt:
+        raise LostTrack
+    try:
+        return from_json(text, cache_strings=False, allow_partial="trailing-strings" if partial else False)
+    except ValueError:
+        raise LostTrack from None
+
+
+def members_of(text: bytes, are_enough: Callable[[Members], bool]) -> Members:
+    """Return the members of a JSON object: all of them, or those at its ends if they `are_enough`."""
+    if len(text) > _SHORT_BYTES and are_enough(members := _members_at_ends(text)):
+        return members
+    if type(members := parse(text)) is not dict:
+        raise LostTrack
+    return members
+
+
+def _members_at_ends(text: bytes) -> Members:
+    try:
+        members = parse(text[:_HEAD_BYTES], partial=True)
+    except LostTrack:
+        return {}
+    if type(members) is not dict:
+        return {}
+    if members:
+        members[next(reversed(members))] = ...  # The last value may be cut short, so only its name counts.
+    if last := _find_last_members(text, len(text) - _TAIL_BYTES):
+        members.update(parse(b"{" + last[0][1:]))
+    return members

@@ -1,0 +1,69 @@
+"""Inflates the messages that one side sends under permessage-deflate (RFC 7692).
+
+A compressed message may refer to the last 32 KiB of the messages before it, unless the handshake ruled
+that out. A zlib stream that remembers so much takes 40 KiB, which is too much for every idle socket. So
+at first only the text of the earlier messages is remembered, and each message gets a new zlib stream that
+is primed with that text. When the text outgrows `SHORT_HISTORY`, the socket keeps its zlib stream, if
+fewer than `MAX_KEPT_STREAMS` are kept in the whole process. Otherwise it goes on with the end of the text.
+That is enough for heartbeats, and it is safe: zlib reports a reference to text that it does not have.
+"""
+
+import zlib
+from collections.abc import Iterator
+from weakref import WeakSet
+
+from agent.protocols.tracker import LostTrack
+
+SHORT_HISTORY = 384
+MAX_KEPT_STREAMS = 256
+MAX_RATIO = 128  # So many bytes may be inflated for each byte that passes.
+MAX_BURST = 4 * 1024 * 1024  # A socket may run this far ahead of that ratio.
+
+_STEP_BYTES = 64 * 1024
+_MESSAGE_END = b"\0\0\xff\xff"  # The sender leaves these bytes off every message.
+
+_keepers: WeakSet["Inflater"] = WeakSet()
+
+
+class Inflater:
+    __slots__ = ("__weakref__", "_allowance", "_history", "_keeps_stream", "_shares_history", "_stream")
+
+    def __init__(self, *, shares_history: bool) -> None:
+        self._shares_history = shares_history
+        self._history = b""
+        self._stream: zlib._Decompress | None = None
+        self._keeps_stream = False
+        self._allowance = MAX_BURST
+
+    def inflate(self, data: bytes, ends_message: bool) -> Iterator[bytes]:
+        """Yield the text of the next part of a message, in pieces of a bounded size."""
+        if not (stream := self._stream):
+            stream = self._stream = zlib.decompressobj(-zlib.MAX_WBITS, self._history)
+        self._allowance = min(MAX_BURST, self._allowance + MAX_RATIO * len(data))
+        if ends_message:
+            data += _MESSAGE_END
+        while not stream.eof:
+            try:
+                text = stream.decompress(data, _STEP_BYTES)
+            except zlib.error:
+                raise LostTrack from None
+            self._allowance -= len(text)
+            if self._allowance < 0:
+                raise LostTrack
+            if self._shares_history and not self._keeps_stream:
+                self._remember(text)
+            yield text
+            if len(text) < _STEP_BYTES:
+                break
+            data = stream.unconsumed_tail
+        if ends_message and (stream.eof or not self._keeps_stream):
+            if self._keeps_stream:
+                raise LostTrack  # The sender ended the zlib stream, and the history went with it.
+            self._stream = None
+
+    def _remember(self, text: bytes) -> None:
+        history = self._history + text
+        if len(history) > SHORT_HISTORY and len(_keepers) < MAX_KEPT_STREAMS:
+            _keepers.add(self)
+            self._keeps_stream, history = True, b""
+        self._history = history[-SHORT_HISTORY:]
