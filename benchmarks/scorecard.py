@@ -56,7 +56,7 @@ async def start_app(rig: Rig, name: str) -> tuple[Process, list[int]]:
 async def replace_app(
     folder: Path, name: str, scenario: Scenario, budget: Budget, new_ports: Sequence[int]
 ) -> tuple[Load, float]:
-    """What the clients saw, and the seconds from the signal until the old app could stop."""
+    """Return what the clients saw, and the seconds from the signal until the old app could stop."""
     async with contextlib.AsyncExitStack() as stack:
         rig = stack.enter_context(Rig(folder))
         old_app, old_ports = await start_app(rig, "old")
@@ -104,7 +104,7 @@ def columns(scenario: Scenario, load: Load, released: float) -> dict[str, object
 
 
 def peak(times: Sequence[float]) -> int:
-    """The most of these ascending times that any one window holds."""
+    """Return the largest number of these ascending times that fall into one window."""
     counts = (bisect.bisect(times, start + PEAK_WINDOW_SECONDS) - index for index, start in enumerate(times))
     return max(counts, default=0)
 
@@ -113,7 +113,7 @@ async def measure(options: argparse.Namespace, folder: Path) -> int:
     budget = Budget(options.delay, options.deadline)
     titles = {name: PROXIES[name].title_and_version() for name in options.proxies if name in PROXIES}
     machine.raise_file_limit(8192)
-    print(f"{machine.describe()}. A delay of {budget.delay} s, and {budget.deadline} s in all.")
+    parts = [f"{machine.describe()}. A delay of {budget.delay} s, and {budget.deadline} s in all."]
     with Rig(folder) as rig:
         _, new_ports = await start_app(rig, "new")
         for scenario in (SCENARIOS[name] for name in options.scenarios):
@@ -122,8 +122,11 @@ async def measure(options: argparse.Namespace, folder: Path) -> int:
                 cli.progress(f"{scenario.title}: {name}")
                 cells = columns(scenario, *await replace_app(folder, name, scenario, budget, new_ports))
                 rows.append([titles.get(name, "A shutdown delay alone"), *cells.values()])
-            print(f"\n{scenario.title}: new connections move {scenario.router_lag:g} s after the signal.\n")
-            print(cli.table(["In front of the app", *cells], rows), flush=True)
+            parts.append(
+                f"{scenario.title}: new connections move {scenario.router_lag:g} s after the signal."
+            )
+            parts.append(cli.table(["In front of the app", *cells], rows))
+    cli.publish("scorecard", "\n\n".join(parts), options.write)
     return 0
 
 
@@ -137,6 +140,7 @@ def main() -> int:
     parser.add_argument(
         "--deadline", type=cli.count, default=Budget.deadline, help="seconds in all (%(default)s)"
     )
+    cli.add_write_option(parser)
     options = parser.parse_args()
     if not options.delay < options.deadline <= 120:
         parser.error("--deadline must be above --delay, and at most 120")

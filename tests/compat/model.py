@@ -5,11 +5,30 @@ import signal
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from agent.inject.plan import Platform, usual_settings
+
+# What `inject` sets, without `DRAIN_`. On Nomad it sets a part of this, with a longer DRAIN_HOLD.
+INJECTED = {name.removeprefix("DRAIN_"): value for name, value in usual_settings(Platform.KUBERNETES).items()}
+
 
 class Way(enum.Enum):
+    """How the old instance is stopped. The delay is the control."""
+
     DELAY = "A shutdown delay"
     DEFAULTS = "The agent on defaults"
-    ADVISED = "The agent as advised"
+    INJECTED = "With `inject`'s settings"
+    ADVISED = "With the row's setting"
+
+
+class Control(enum.Enum):
+    """What a row expects of the shutdown delay."""
+
+    # The row proves something only if the delay loses, so a delay that loses nothing fails it.
+    MUST_LOSE = enum.auto()
+    # A delay is enough for this client. The row checks that the agent does no harm.
+    IS_ENOUGH = enum.auto()
+    # The row measures how soon the agent is done, which a delay has no part in.
+    NOT_RUN = enum.auto()
 
 
 class Front(enum.Enum):
@@ -22,7 +41,7 @@ class Front(enum.Enum):
 
 
 class Tls(enum.Enum):
-    """Who ends the client's TLS, unless the row's advice gives that to the agent."""
+    """Who terminates the client's TLS when there is no agent."""
 
     NONE = enum.auto()
     BALANCER = enum.auto()
@@ -58,9 +77,21 @@ class Load:
     pause_ms: int = 700
     long_ms: int = 0
     long_bytes: int = 0
+    stagger_ms: int = 0
     shared: bool = False
     eager: bool = False
     lead: float = 1
+
+
+@dataclass(frozen=True)
+class KnownLoss:
+    """The most that the agent may lose in a row, and why. The delay must fail at least as many calls."""
+
+    reason: str
+    failed: int = 0
+    stranded: int = 0
+    # Whether the agent can see this loss. If so, its report must admit it.
+    is_visible: bool = False
 
 
 @dataclass(frozen=True)
@@ -72,21 +103,29 @@ class Row:
     graceful: bool = False
     front: Front = Front.BALANCER
     tls: Tls = Tls.NONE
-    # The manual's settings, without `DRAIN_`. With none, the run on defaults is the advised run too.
+    control: Control = Control.MUST_LOSE
+    # The agent is given a certificate. This is wiring, like its ports, so every run with the agent has it.
+    agent_terminates_tls: bool = False
+    # Whether `inject`'s settings could change the result, which takes one more run to check.
+    also_injected: bool = False
+    # A setting that the manual gives for this client, without `DRAIN_`. With it nothing may be lost.
     advice: Mapping[str, str] = field(default_factory=dict)
-    agent_ends_tls: bool = False
-    # Why work can fail here with no sign of it at the agent.
-    unseen: str = ""
-    # How many calls the app's own graceful stop can lose to a race, though in most runs it loses none.
-    by_chance: int = 0
+    known_loss: KnownLoss | None = None
+    # The most seconds that the drain may take.
+    gone_within: float | None = None
 
     @property
     def ways(self) -> list[Way]:
-        return list(Way) if self.advice or self.agent_ends_tls else [Way.DELAY, Way.DEFAULTS]
+        is_run = {
+            Way.DELAY: self.control is not Control.NOT_RUN,
+            Way.DEFAULTS: True,
+            Way.INJECTED: self.also_injected,
+            Way.ADVISED: bool(self.advice),
+        }
+        return [way for way in Way if is_run[way]]
 
-    def is_opaque(self, way: Way) -> bool:
-        """Whether the agent only relays TLS, and so sees no request."""
-        return self.tls is Tls.APP and not (self.agent_ends_tls and way is Way.ADVISED)
+    def settings(self, way: Way) -> Mapping[str, str]:
+        return {Way.INJECTED: INJECTED, Way.ADVISED: self.advice}.get(way, {})
 
     @property
     def stop_signal(self) -> signal.Signals:

@@ -21,6 +21,9 @@ class Losses:
     def counts(self) -> dict[str, int]:
         return {"failed": len(self.failed), "repeated": len(self.repeated), "stranded": self.stranded}
 
+    def __bool__(self) -> bool:
+        return any(self.counts.values())
+
     def __str__(self) -> str:
         return ", ".join(f"{count} {kind}" for kind, count in self.counts.items() if count) or "0"
 
@@ -30,7 +33,7 @@ def workers_on(instance: str, client_output: str) -> set[str]:
 
 
 def failures(client_output: str) -> dict[str, str]:
-    """An answer that names no instance was cut short or is an error page, so it is a failure too."""
+    """Return why each piece failed. An answer that names no instance was cut short, so it counts too."""
     return {
         piece: rest if word == "failed" else f"the answer was {rest!r}"
         for word, piece, rest in _lines(client_output)

@@ -1,24 +1,26 @@
-"""How `make compat` counts and judges. The redeploys themselves are too slow for `make test`."""
+"""How `make compat` counts and judges, and that it fails an agent that says no goodbye."""
 
-from dataclasses import replace
+import subprocess
+import sys
 
 import pytest
 
-from tests.compat import tally, verdict
-from tests.compat.model import Way
+from agent.inject.plan import Platform, usual_settings
+from benchmarks.machine import ROOT
+from tests.compat import table, tally, verdict
+from tests.compat.model import INJECTED, Way
 from tests.compat.redeploy import Result
 from tests.compat.rows import ROWS
+from tests.support.programs import require
 
-ROW = ROWS["go-http1"]
 
-
-def run(outcome=None, failed=0, repeated=0, stranded=0):
+def run(failed=0, repeated=0, stranded=0, **report):
     losses = tally.Losses(dict.fromkeys(range(failed), "reset"), frozenset(range(repeated)), stranded)
-    return Result(losses, 1.0, outcome)
+    return Result(losses, 1.0, {"outcome": "forced", "duration_seconds": 1.0} | report)
 
 
-def rounds(delays, agents):
-    return [{Way.DELAY: delay, Way.DEFAULTS: agent} for delay, agent in zip(delays, agents, strict=True)]
+def faults(name, **results):
+    return list(verdict.faults(ROWS[name], {Way[way.upper()]: result for way, result in results.items()}))
 
 
 def test_each_kind_of_loss_is_counted():
@@ -32,50 +34,59 @@ def test_each_kind_of_loss_is_counted():
     assert str(losses) == "3 failed, 1 repeated, 1 stranded"
 
 
-@pytest.mark.parametrize(
-    ("delay", "agent", "fails"),
-    [
-        ([0], [0], False),
-        ([0], [1], True),
-        ([5], [5], False),
-        ([0, 0, 0], [1, 0, 0], False),
-        ([0, 0, 0], [1, 0, 1], True),
-        ([4, 5, 4], [5, 5, 5], False),
-        ([4, 5, 4], [6, 5, 6], True),
-    ],
-)
-def test_a_row_fails_if_the_agent_is_twice_worse_than_every_delay(delay, agent, fails):
-    results = rounds([run(failed=n) for n in delay], [run("forced", failed=n) for n in agent])
-    assert verdict.fails(ROW, results) is fails
+@pytest.mark.parametrize("way", ["defaults", "injected", "advised"])
+@pytest.mark.parametrize("kind", ["failed", "repeated", "stranded"])
+def test_one_loss_is_a_fault_however_much_the_delay_loses(kind, way):
+    assert faults("go-http1", delay=run(5, 5, 5), **{way: run()}) == []
+    assert faults("go-http1", delay=run(5, 5, 5), **{way: run(**{kind: 1})})
 
 
-def test_a_fault_that_shows_once_is_still_listed():
-    results = rounds([run()] * 3, [run("forced", failed=1), run("clean"), run("clean")])
-    assert [(fault.round_number, fault.kind) for fault in verdict.faults(ROW, results)] == [(1, "worse")]
+def test_a_control_that_must_lose_and_does_not_is_a_fault():
+    assert faults("go-http1", delay=run()) == ["A shutdown delay: lost nothing, so the row proves nothing"]
+    assert faults("httpx-http1", delay=run()) == []
 
 
-@pytest.mark.parametrize("kind", ["repeated", "stranded"])
-def test_fewer_failures_do_not_excuse_another_kind_of_loss(kind):
-    assert verdict.fails(ROW, rounds([run(failed=5)], [run("forced", **{kind: 1})]))
+def test_a_known_loss_is_limited_in_number_and_kind_and_by_the_delay():
+    assert faults("undici-http2", delay=run(5), defaults=run(5)) == []
+    assert faults("undici-http2", delay=run(9), defaults=run(6))
+    assert faults("undici-http2", delay=run(5), defaults=run(repeated=1))
+    assert faults("undici-http2", delay=run(4), defaults=run(5))
 
 
-def test_clean_beside_a_loss_fails_unless_the_agent_could_not_see_it():
-    results = rounds([run(failed=5)], [run("clean", failed=1)])
-    assert verdict.fails(ROW, results)
-    assert not verdict.fails(replace(ROW, unseen="a lost session"), results)
+def test_a_known_loss_is_a_fault_under_the_setting_that_fixes_it():
+    assert faults("sockette", delay=run(), defaults=run(stranded=5), advised=run()) == []
+    assert faults("sockette", advised=run(stranded=1))
 
 
-def test_a_run_that_could_not_be_made_fails_its_row():
-    assert verdict.fails(ROW, rounds([run()], ["the agent exited"]))
+def test_a_report_must_admit_a_known_loss_that_the_agent_can_see():
+    assert faults("undici-http2", defaults=run(5, outcome="clean"))
+    assert faults("tls-relayed-busy", defaults=run(5, outcome="clean", unsure=5)) == []
+    assert faults("mcp-sessions", defaults=run(5, outcome="clean")) == []
 
 
-def test_a_known_race_excuses_only_as_many_failures_as_its_row_names():
-    racing = replace(ROW, by_chance=2)
-    assert not verdict.fails(racing, rounds([run()], [run("forced", failed=2)]))
-    assert verdict.fails(racing, rounds([run()], [run("forced", failed=3)]))
+def test_waiting_for_idle_clients_is_a_fault():
+    assert faults("idle-phoenix", defaults=run(duration_seconds=11)) == []
+    assert faults("idle-phoenix", defaults=run(duration_seconds=11.1))
 
 
-@pytest.mark.parametrize(("way", "fails"), [(Way.DEFAULTS, False), (Way.ADVISED, True)])
-def test_the_agent_answers_for_what_is_inside_tls_only_where_it_ends_it(way, fails):
-    results = {Way.DELAY: run(failed=5), Way.DEFAULTS: run("clean"), Way.ADVISED: run("clean")}
-    assert verdict.fails(ROWS["tls-http1-again"], [results | {way: run("clean", failed=1)}]) is fails
+def test_a_run_that_could_not_be_made_is_a_fault():
+    assert faults("go-http1", delay=run(5), defaults="the agent exited")
+
+
+def test_a_cell_shows_a_loss_of_any_round():
+    assert table.cell([run(), run(failed=2), run()]) == "**0 to 2 failed** (1 s, forced)"
+
+
+def test_the_injected_runs_cover_what_inject_sets_on_nomad():
+    assert {name.removeprefix("DRAIN_") for name in usual_settings(Platform.NOMAD)} <= INJECTED.keys()
+
+
+@pytest.mark.timeout(300)  # The first run installs the clients and servers.
+def test_an_agent_that_says_no_goodbye_fails():
+    require("haproxy")
+    mute = ["--set", "DRAIN_PROTOCOL=tcp", "--set", "DRAIN_HANDOVER=off"]
+    command = [sys.executable, "-m", "tests.compat", "undici-http1", *mute]
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert "`undici-http1`, round 1. The agent on defaults: lost " in done.stdout, done.stdout + done.stderr
+    assert "A shutdown delay: " not in done.stdout

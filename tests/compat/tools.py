@@ -3,6 +3,7 @@
 import fcntl
 import functools
 import hashlib
+import json
 import os
 import shutil
 import subprocess
@@ -16,20 +17,29 @@ from tests.support import programs
 
 HERE = Path(__file__).parent
 CACHE = programs.CACHE / "compat"
-CONDA_FORGE = {"go": "go-nocgo=1.26.3", "javac": "openjdk=17.0.11", "node": "nodejs=20"}
+CONDA_FORGE = {
+    "dotnet": "dotnet-sdk=8.0.408 dotnet-aspnetcore=8.0.15",
+    "go": "go-nocgo=1.26.3",
+    "javac": "openjdk=17.0.11",
+    "node": "nodejs=20",
+}
 
 
 @functools.cache
 def toolchain(name: str) -> Path:
-    """The program on PATH, or else conda-forge's."""
+    """Return the program on PATH, or else conda-forge's."""
     if on_path := shutil.which(name):
         return Path(on_path).resolve()
+    return _from_conda_forge(name) / "bin" / name
+
+
+def _from_conda_forge(name: str) -> Path:
     installer = shutil.which("micromamba")
     if not installer:
-        raise BenchmarkError(f"{name} is missing: put it on PATH, or install micromamba")
-    create = [installer, "create", "-y", "-q", "--override-channels", "-c", "conda-forge", CONDA_FORGE[name]]
-    folder = _cached(f"conda-{name}", CONDA_FORGE[name], lambda folder: _call(*create, "-p", folder / "env"))
-    return folder / "env/bin" / name
+        raise BenchmarkError(f"{name} is missing: install micromamba, and it is fetched from conda-forge")
+    packages = CONDA_FORGE[name]
+    create = [installer, "create", "-y", "-q", "--override-channels", "-c", "conda-forge", *packages.split()]
+    return _cached(f"conda-{name}", packages, lambda folder: _call(*create, "-p", folder / "env")) / "env"
 
 
 @functools.cache
@@ -84,10 +94,33 @@ def java(source: Path) -> list[object]:
     ]
 
 
+@functools.cache
+def dotnet(source: Path) -> list[object]:
+    """Call the compiler itself, because `dotnet build` would ask a package registry."""
+    root = _from_conda_forge("dotnet") / "lib/dotnet"
+    runtime = {
+        "framework": {"name": "Microsoft.AspNetCore.App", "version": "8.0.0"},
+        "configProperties": {"System.Globalization.Invariant": True},
+    }
+
+    def build(folder: Path) -> None:
+        (compiler,) = root.glob("sdk/*/Roslyn/bincore/csc.dll")
+        references = [f"-r:{file}" for file in root.glob("packs/Microsoft.*.App.Ref/*/ref/*/*.dll")]
+        output = f"-out:{folder}/server.dll"
+        _call(
+            root / "dotnet", compiler, output, *references, source, DOTNET_SYSTEM_GLOBALIZATION_INVARIANT="1"
+        )
+        (folder / "server.runtimeconfig.json").write_text(json.dumps({"runtimeOptions": runtime}))
+
+    return [root / "dotnet", _cached("dotnet", f"{root}{source.read_text()}", build) / "server.dll"]
+
+
 def command(file: str) -> Sequence[object]:
-    """What runs a file of `clients/` or `servers/`. The first call for each language installs it."""
+    """Return the command for a file of `clients/` or `servers/`. The first call installs its language."""
     source = HERE / file
     match source.suffix:
+        case ".cs":
+            return dotnet(source)
         case ".go":
             return go(source)
         case ".java":
@@ -99,7 +132,7 @@ def command(file: str) -> Sequence[object]:
 
 
 def _cached(name: str, inputs: str, make: Callable[[Path], None]) -> Path:
-    """A folder that `make` has filled, once for these inputs."""
+    """Return a folder that `make` has filled, once for these inputs."""
     folder = CACHE / f"{name}-{hashlib.sha256(inputs.encode()).hexdigest()[:12]}"
     CACHE.mkdir(parents=True, exist_ok=True)
     with open(CACHE / f"{name}.lock", "w") as lock:

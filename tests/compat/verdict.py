@@ -1,57 +1,42 @@
-"""Decides whether a row's results break a promise."""
+"""Judges one round of one row. Each limit is absolute, and a single fault in any round fails the run."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
 
-from tests.compat.model import Row, Way
+from tests.compat.model import Control, KnownLoss, Row, Way
 from tests.compat.redeploy import Result
 
-# A run of each way of a row. A run that could not be made has the reason in place of a result.
+# One run for each way of a row. A run that could not be made has the reason in place of a result.
 Round = Mapping[Way, Result | str]
 
-
-class Fault(NamedTuple):
-    round_number: int
-    way: Way
-    kind: str
-    text: str
+NOTHING = KnownLoss("")
 
 
-def faults(row: Row, rounds: Sequence[Round]) -> list[Fault]:
-    delays = [results[Way.DELAY] for results in rounds if isinstance(results[Way.DELAY], Result)]
-    return [
-        Fault(number, way, kind, text)
-        for number, results in enumerate(rounds, 1)
-        for way, result in results.items()
-        for kind, text in _faults_of_run(row, way, result, delays)
-    ]
+def faults(row: Row, results: Round) -> Iterator[str]:
+    for way, result in results.items():
+        if isinstance(result, str):
+            found = [f"could not be run: {result}"]
+        elif way is Way.DELAY:
+            found = _faults_of_control(row, result)
+        else:
+            found = _faults_of_agent(row, way, result)
+        yield from (f"{way.value}: {text}" for text in found)
 
 
-def fails(row: Row, rounds: Sequence[Round]) -> bool:
-    """A request can cross a close by chance, with or without the agent, so a fault must show twice."""
-    times = Counter((fault.way, fault.kind) for fault in faults(row, rounds))
-    return any(count >= min(2, len(rounds)) for count in times.values())
+def _faults_of_control(row: Row, result: Result) -> Iterator[str]:
+    if row.known_loss and len(result.losses.failed) < row.known_loss.failed:
+        yield f"lost {result.losses}, which is less than the agent is allowed"
+    elif row.control is Control.MUST_LOSE and not result.losses:
+        yield "lost nothing, so the row proves nothing"
 
 
-def _faults_of_run(
-    row: Row, way: Way, result: Result | str, delays: Sequence[Result]
-) -> Iterator[tuple[str, str]]:
-    if isinstance(result, str):
-        yield "broken", f"could not be run: {result}"
-        return
-    losses = result.losses
-    reasons = Counter(losses.failed.values()).most_common(1)
-    lost = f"{losses} ({reasons[0][0][:200]})" if reasons else str(losses)
-    # Whether a client comes back is its own choice, so the agent never sees that one is stranded.
-    is_visible = (losses.failed or losses.repeated) and not (row.unseen or row.is_opaque(way))
-    if result.outcome == "clean" and is_visible:
-        yield "untrue", f"reported `clean` beside {lost}"
-    if way is not row.ways[-1] or not delays:
-        return
-    worst = {kind: max(run.losses.counts[kind] for run in delays) for kind in losses.counts}
-    worst["failed"] = max(worst["failed"], row.by_chance)
-    if any(count > worst[kind] for kind, count in losses.counts.items()):
-        yield "worse", f"had {lost}, where the delay had {'; '.join(str(run.losses) for run in delays)}"
-    elif row.agent_ends_tls and any(losses.counts.values()):
-        yield "worse", f"had {lost}, where it ends TLS and nothing may be lost"
+def _faults_of_agent(row: Row, way: Way, result: Result) -> Iterator[str]:
+    losses, report = result.losses, result.report
+    limit = row.known_loss if row.known_loss and way is not Way.ADVISED else NOTHING
+    if len(losses.failed) > limit.failed or losses.stranded > limit.stranded or losses.repeated:
+        reasons = Counter(losses.failed.values()).most_common(1)
+        yield f"lost {losses}" + "".join(f" ({reason[:200]})" for reason, _ in reasons)
+    if losses and limit.is_visible and report["outcome"] == "clean" and not report.get("unsure"):
+        yield f"reported `clean` beside {losses}"
+    if row.gone_within and report["duration_seconds"] > row.gone_within:
+        yield f"took {report['duration_seconds']:.1f} s, and may take {row.gone_within:g} s"

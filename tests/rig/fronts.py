@@ -1,4 +1,4 @@
-"""What stands between the client and the two instances. Each moves new connections when it is told to."""
+"""Load balancers between a client and two instances. Each moves new connections when it is told to."""
 
 import asyncio
 import contextlib

@@ -3,7 +3,7 @@ const { Client } = require('@modelcontextprotocol/sdk/client/index.js');
 const { SSEClientTransport } = require('@modelcontextprotocol/sdk/client/sse.js');
 const { StreamableHTTPClientTransport } = require('@modelcontextprotocol/sdk/client/streamableHttp.js');
 const { Agent, fetch } = require('undici');
-const { url, variant, run } = require('./workers');
+const { url, variant, sleep, run } = require('./workers');
 
 async function open(dispatcher) {
   const session = new Client({ name: 'compat', version: '1' });
@@ -26,6 +26,9 @@ run(
         await client.session.close();
         client.session = undefined;
       }
+      // The older transport reconnects 3 s after its stream ends, and every call until then fails. With
+      // this wait such a gap costs exactly one call, and a gap that is 1.5 s longer costs two.
+      if (variant === 'sse') await sleep(4000);
       throw error;
     }
   },

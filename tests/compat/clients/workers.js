@@ -29,4 +29,12 @@ function run(connect, call) {
   });
 }
 
-module.exports = { url, variant, say, sleep, each, run };
+// For a library that never fails a call when its socket closes. Only the long call needs more than 8 s.
+const timeout = (id) => (id.endsWith('-1') ? 15000 : 8000);
+
+// For a library that refuses a call while it reconnects.
+async function until(isConnected) {
+  while (!isConnected()) await sleep(50);
+}
+
+module.exports = { url, variant, say, sleep, timeout, until, each, run };

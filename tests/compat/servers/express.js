@@ -1,4 +1,4 @@
-// Express, with (VARIANT=compression) compressed responses.
+// Express, with (VARIANT=compression) compressed responses or (VARIANT=ids) an id on each event.
 const express = require('express');
 const { variant, page, work, events, http1, listen } = require('./instance');
 

@@ -1,8 +1,8 @@
-// graphql-ws, with one mutation and one subscription.
+// graphql-ws, with one mutation and one subscription. With VARIANT=compression it deflates messages.
 const { buildSchema } = require('graphql');
 const { useServer } = require('graphql-ws/use/ws');
 const { WebSocketServer } = require('ws');
-const { work, ticks, http1, listen } = require('./instance');
+const { name, variant, work, ticks, http1, listen } = require('./instance');
 
 const schema = buildSchema(`
   type Query { unused: Int }
@@ -17,4 +17,6 @@ const roots = {
     },
   },
 };
-useServer({ schema, roots }, new WebSocketServer({ server: listen(http1()) }));
+const perMessageDeflate = variant === 'compression' && { threshold: 0 };
+const sockets = new WebSocketServer({ server: listen(http1()), perMessageDeflate });
+useServer({ schema, roots, onConnect: () => ({ name }) }, sockets);

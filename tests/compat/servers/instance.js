@@ -2,16 +2,28 @@
 const fs = require('node:fs');
 const { setTimeout: sleep } = require('node:timers/promises');
 
-const { NAME: name, VARIANT: variant, PORT, WORK_MS, LONG_MS, LONG_BYTES, CERT, KEY } = process.env;
+const { NAME: name, VARIANT: variant, PORT, WORK_MS, LONG_MS, LONG_BYTES, STAGGER_MS, CERT, KEY } = process.env;
 const tls = CERT && { cert: fs.readFileSync(CERT), key: fs.readFileSync(KEY) };
 const page = fs.readFileSync(`${__dirname}/../clients/page.html`);
 const ran = (id) => console.log('ran', id);
 
+function duration(id) {
+  const [worker, number] = id.split('-').map(Number);
+  const usual = Number(WORK_MS);
+  return [0, Number(LONG_MS) || usual, usual + worker * Number(STAGGER_MS)][number] ?? usual;
+}
+
 async function work(id) {
-  const long = id.endsWith('-1');
   ran(id);
-  await sleep((long && Number(LONG_MS)) || Number(WORK_MS) * (0.5 + Math.random()));
-  return ' '.repeat(long ? Number(LONG_BYTES) : 0) + name;
+  await sleep(duration(id));
+  return ' '.repeat(id.endsWith('-1') ? Number(LONG_BYTES) : 0) + name;
+}
+
+// Sends a feed: once now, and then at this interval until the response or socket closes.
+function feed(connection, send, interval = 500) {
+  const timer = setInterval(send, interval);
+  connection.on('close', () => clearInterval(timer));
+  send();
 }
 
 async function* ticks() {
@@ -24,12 +36,10 @@ async function* ticks() {
 function events(request, response) {
   response.writeHead(200, { 'content-type': 'text/event-stream' });
   const send = () => {
-    response.write(`data: ${name}\n\n`);
+    response.write(`${variant === 'ids' ? `id: ${Date.now()}\n` : ''}data: ${name}\n\n`);
     response.flush?.(); // Express's compression() holds events back until this is called.
   };
-  const timer = setInterval(send, 500);
-  response.on('close', () => clearInterval(timer));
-  send();
+  feed(response, send, variant === 'ids' ? 2000 : 500);
 }
 
 const http1 = (handler) => (tls ? require('node:https').createServer(tls, handler) : require('node:http').createServer(handler));
@@ -46,4 +56,4 @@ function listen(server) {
   return server.listen(Number(PORT), '127.0.0.1');
 }
 
-module.exports = { name, variant, page, ran, work, ticks, events, http1, http2, listen };
+module.exports = { name, variant, page, ran, work, feed, ticks, events, http1, http2, listen };

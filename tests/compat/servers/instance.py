@@ -1,7 +1,6 @@
 """What every Python server shares."""
 
 import os
-import random
 
 NAME, PORT = os.environ["NAME"], int(os.environ["PORT"])
 CERT, KEY = os.environ.get("CERT"), os.environ.get("KEY")
@@ -10,5 +9,6 @@ CERT, KEY = os.environ.get("CERT"), os.environ.get("KEY")
 def begin(piece):
     """Report the work, and return how many seconds it takes."""
     os.write(1, f"ran {piece}\n".encode())
-    long = piece.endswith("-1") and int(os.environ["LONG_MS"])
-    return (long or int(os.environ["WORK_MS"]) * random.uniform(0.5, 1.5)) / 1000
+    worker, number = map(int, piece.split("-"))
+    work, long, stagger = (int(os.environ[name]) for name in ("WORK_MS", "LONG_MS", "STAGGER_MS"))
+    return {0: 0, 1: long or work, 2: work + worker * stagger}.get(number, work) / 1000

@@ -1,8 +1,8 @@
-// socket.io, on both transports.
+// socket.io, on both transports. With VARIANT=heartbeats it pings every 2 s, where the default is 25 s.
 const { Server } = require('socket.io');
-const { name, work, http1, listen } = require('./instance');
+const { name, variant, work, http1, listen } = require('./instance');
 
-new Server(listen(http1())).on('connection', (socket) => {
+new Server(listen(http1()), variant === 'heartbeats' ? { pingInterval: 2000 } : {}).on('connection', (socket) => {
   socket.emit('hello', name);
   socket.on('work', async (id, answer) => answer(await work(id)));
 });
