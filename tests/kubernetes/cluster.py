@@ -15,6 +15,7 @@ from tests.support.net import accepts, fetch, wait_until
 
 SHIPPED = Path(__file__).parents[2] / "deploy" / "kubernetes"
 AGENT_IMAGE = os.environ.get("TEST_AGENT_IMAGE", "localhost/drain-agent:test")
+RELEASED_IMAGE = os.environ.get("TEST_RELEASED_IMAGE", "localhost/drain-agent:0.2.0")
 APP_IMAGE = os.environ.get("TEST_APP_IMAGE", "localhost/drain-agent-test-app:test")
 APP_PORT, APP_GRPC_PORT = 8080, 8081
 AGENT_PORT, ADMIN_PORT, AGENT_GRPC_PORT = 7710, 7711, 7712

@@ -1,8 +1,11 @@
 """Services as their owners wrote them, with no thought of the agent, and the commands that add it."""
 
+import contextlib
 import json
 import os
+import shlex
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -127,42 +130,84 @@ class Service:
         self.namespace.kubectl("scale", self.workload, "--replicas=0")
 
 
+class Shell:
+    """Runs commands as the manual prints them, in the test's folder and with its namespace as the default."""
+
+    def __init__(self, namespace):
+        self.folder = namespace.folder
+        (self.folder / "bin").mkdir()
+        context = json.loads(namespace.kubectl("config", "view", "--minify", "-ojson"))["contexts"][0][
+            "context"
+        ]
+        contexts = [{"name": namespace.name, "context": context | {"namespace": namespace.name}}]
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": namespace.name,
+            "contexts": contexts,
+        }
+        (self.folder / "kubeconfig").write_text(json.dumps(config))
+        self._env = os.environ | {
+            "IMAGE": AGENT_IMAGE,
+            "KUBECONFIG": f"{self.folder}/kubeconfig:{os.environ['KUBECONFIG']}",
+            "PATH": f"{self.folder}/bin:{Path(sys.executable).parent}:{os.environ['PATH']}",
+            **{f"HELM_{home}_HOME": str(self.folder / home) for home in ("CACHE", "CONFIG", "DATA")},
+        }
+
+    def __call__(self, *commands):
+        script = "\n".join([f"cd {shlex.quote(str(self.folder))}", *commands])
+        return run("bash", "-eo", "pipefail", "-c", script, env=self._env)
+
+    @contextlib.contextmanager
+    def in_background(self, command):
+        """Yields a function that returns the command's output so far."""
+        path = self.folder / "output"
+        with path.open("w") as output:
+            process = subprocess.Popen(["bash", "-c", f"exec {command}"], stdout=output, env=self._env)
+        try:
+            yield path.read_text
+        finally:
+            process.kill()
+            process.wait()
+
+
 class Helm:
     """Helm's starter chart, set to run the sample app. `version` is 3 or 4."""
 
     def __init__(self, version, namespace):
-        self._program = shutil.which(f"helm{version}") or programs.unavailable(f"put helm{version} on PATH")
-        self._chart, self._namespace = namespace.folder / "web", namespace.name
-        homes = {f"HELM_{home}_HOME": str(namespace.folder / home) for home in ("CACHE", "CONFIG", "DATA")}
-        self._env = os.environ | homes | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-        self._run("create", self._chart)
+        program = shutil.which(f"helm{version}") or programs.unavailable(f"put helm{version} on PATH")
+        self._version, self._shell = version, Shell(namespace)
+        (namespace.folder / "bin" / "helm").symlink_to(program)
+        (namespace.folder / "deploy").symlink_to(SHIPPED.parent)
+        self._shell("helm create web")
         repository, _, tag = APP_IMAGE.rpartition(":")
         values = {
             "replicaCount": 2,
             "image": {"repository": repository, "tag": tag},
-            "service": {"port": APP_PORT},
+            "service": {"type": "ClusterIP", "port": APP_PORT},
             "securityContext": RESTRICTED,
             "volumes": VOLUMES,
             "volumeMounts": MOUNTS,
             "readinessProbe": PROBE,
             "livenessProbe": PROBE | {"periodSeconds": 20},
         }
-        self._values = namespace.folder / "values.yaml"
-        self._values.write_text(manifests.written(values))
-        arguments = [f"--image={AGENT_IMAGE}"]
-        if version == 4:
-            self._run("plugin", "install", SHIPPED / "helm-plugin")
+        self._values = namespace.folder / "web" / "values.yaml"
+        self.set(**values)
+
+    def set(self, **values):
+        self._values.write_text(manifests.written(manifests.read(self._values.read_text())[0] | values))
+
+    def upgrade(self):
+        self._shell("helm upgrade --install web ./web")
+
+    def upgrade_with_the_agent(self):
+        if self._version == 4:
+            self._shell(
+                "helm plugin install deploy/kubernetes/helm-plugin",
+                'helm upgrade web ./web --post-renderer drain-agent --post-renderer-args --image="$IMAGE"',
+            )
         else:
-            arguments.insert(0, "inject")
-        self.post_renderer = [
-            "--post-renderer=drain-agent",
-            *(f"--post-renderer-args={each}" for each in arguments),
-        ]
-
-    def upgrade(self, *options):
-        self._run(
-            "upgrade", "--install", "web", self._chart, "-n", self._namespace, "-f", self._values, *options
-        )
-
-    def _run(self, *arguments):
-        return run(self._program, *arguments, env=self._env)
+            self._shell(
+                "helm upgrade web ./web --post-renderer drain-agent "
+                '--post-renderer-args inject --post-renderer-args --image="$IMAGE"'
+            )

@@ -83,6 +83,16 @@ def test_a_checked_workload_that_the_component_would_harm_fails_the_build(tmp_pa
         pods_after(tmp_path, "sidecar", pod=pod, checked="true")
 
 
+@pytest.mark.parametrize("component", ["sidecar", "plain-container"])
+def test_a_checked_workload_assumes_as_little_of_the_cluster_as_inject_does(tmp_path, component):
+    pod = pods_after(tmp_path, component, pod={"containers": [SUITABLE]}, checked="true")["asked"]
+    app, agent = *pod["containers"], *pod["initContainers"]
+    assert [port["name"] for port in app["ports"]] == ["drain-app", "drain-traffic", "drain-admin"]
+    assert not {"ports", "startupProbe"} & agent.keys()
+    assert "runAsUser" not in agent["securityContext"]
+    assert "DRAIN_STREAM_GRACE" not in [variable["name"] for variable in agent["env"]]
+
+
 def test_the_namespace_refuses_a_pod_that_is_not_restricted(namespace):
     with pytest.raises(AssertionError, match='violates PodSecurity "restricted'):
         namespace.kubectl("run", "lax", f"--image={AGENT_IMAGE}", "--dry-run=server")

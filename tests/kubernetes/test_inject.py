@@ -1,11 +1,28 @@
 """Services that were written without the agent get it by one apply, and back out again."""
 
 import json
+import os
 
 import pytest
 
+from agent.inject import kubernetes
+from agent.inject.options import Options
+from tests.inject import manifests
+from tests.inject.inputs import ACCEPTED, INPUTS, NOTED, SCRAPED
 from tests.inject.manifests import read
-from tests.kubernetes.cluster import AGENT_IMAGE, AGENT_PORT, APP_IMAGE, APP_PORT, SHIPPED, render
+from tests.inject.test_kubernetes_released import RELEASED
+from tests.kubernetes.cluster import (
+    ADMIN_PORT,
+    AGENT_IMAGE,
+    AGENT_PORT,
+    APP_IMAGE,
+    APP_PORT,
+    PATIENCE,
+    RELEASED_IMAGE,
+    SHIPPED,
+    render,
+    run,
+)
 from tests.kubernetes.services import (
     LOGS,
     MOUNTS,
@@ -17,7 +34,8 @@ from tests.kubernetes.services import (
     web,
     written,
 )
-from tests.support.net import wait_until
+from tests.support import programs
+from tests.support.net import accepts, fetch, wait_until
 
 pytestmark = [pytest.mark.kubernetes, pytest.mark.timeout(600)]
 
@@ -43,7 +61,7 @@ def test_helms_starter_chart(namespace):
     service, helm = Service(namespace), Helm(4, namespace)
     helm.upgrade()
     service.settle()
-    inject_roll_and_undo(service, lambda: helm.upgrade(*helm.post_renderer))
+    inject_roll_and_undo(service, helm.upgrade_with_the_agent)
     # The negative control for the undo: a Service that names the agent's number leads nowhere now.
     change = [{"op": "replace", "path": "/spec/ports/0/targetPort", "value": AGENT_PORT}]
     namespace.kubectl("patch", service.name, "--type=json", "-p", json.dumps(change))
@@ -58,11 +76,12 @@ def live_specs(namespace):
 
 def test_helm_3_adds_the_agent_and_takes_it_out(namespace):
     helm = Helm(3, namespace)
-    helm.upgrade("--set=replicaCount=0")
+    helm.set(replicaCount=0)
+    helm.upgrade()
     before = live_specs(namespace)
-    helm.upgrade("--set=replicaCount=0", *helm.post_renderer)
+    helm.upgrade_with_the_agent()
     assert live_specs(namespace)[0]["template"]["spec"]["initContainers"][0]["image"] == AGENT_IMAGE
-    helm.upgrade("--set=replicaCount=0")
+    helm.upgrade()
     assert live_specs(namespace) == before
 
 
@@ -94,9 +113,9 @@ def test_a_quota_that_demands_limits_admits_an_injected_daemon_set(namespace):
     assert service.have_the_agent() == {True}
 
 
-def test_the_wiring_for_older_clusters_leads_through_the_agent(namespace):
+def test_ports_that_are_listed_on_the_agent_lead_through_it(namespace):
     service = Service(namespace)
-    service.apply(inject(written(web(), annotations={"ports-on-app": "true"})))
+    service.apply(inject(written(web(), annotations={"ports-on-app": "false"})))
     assert service.under_load(lambda: service.rollout("restart")) == {}
 
 
@@ -121,3 +140,102 @@ def test_moving_from_the_component_to_inject_loses_nothing(namespace):
     service = Service(namespace)
     service.apply(build(SHIPPED / "sidecar", target=AGENT_PORT))
     assert service.under_load(lambda: service.apply(inject(build(target="drain-traffic")))) == {}
+
+
+def test_upgrading_from_the_last_release_and_rolling_back_lose_nothing(namespace):
+    released = (RELEASED / "injected-sample-app.yaml").read_text()
+    released = released.replace("agent-image", RELEASED_IMAGE).replace("app-image", APP_IMAGE)
+
+    def agents():
+        found = [pod["spec"]["initContainers"][0] for pod in namespace.pods().values()]
+        return {(agent["image"], "startupProbe" in agent) for agent in found}
+
+    service = Service(namespace)
+    service.apply(released)
+    assert service.under_load(lambda: service.apply(inject(released))) == {}
+    assert agents() == {(AGENT_IMAGE, False)}
+    assert service.under_load(lambda: service.rollout("undo")) == {}
+    assert agents() == {(RELEASED_IMAGE, True)}
+
+
+def test_a_bare_pod_whose_app_listens_on_the_pods_address_serves(namespace):
+    def apply(text):
+        namespace.kubectl("apply", "-f-", stdin=text)
+
+    app = web(
+        args=["/app/app.py", "--host=$(ADDRESS)", f"--port={APP_PORT}"],
+        env=[manifests.pod_address("ADDRESS")],
+    )
+    Service(namespace)
+    for name, annotations in (("web", {}), ("control", {"app-address": str(APP_PORT)})):
+        pod = manifests.workload(app, kind="Pod", name=name, volumes=VOLUMES, annotations=annotations)
+        apply(inject(manifests.written(pod)))
+    namespace.wait_for("web", "condition=Ready")
+    assert fetch(AGENT_PORT, "/", host=namespace.address_of("web"))[0] == 200
+    # The negative control looks for the app on loopback.
+    wait_until(lambda: namespace.container("control", "web")["ready"], timeout=PATIENCE)
+    address = namespace.address_of("control")
+    wait_until(lambda: accepts(ADMIN_PORT, address))
+    assert fetch(ADMIN_PORT, "/servingz", host=address)[0] == 503
+
+
+def test_the_api_server_accepts_what_inject_writes(namespace):
+    namespace.allow_capabilities()
+    budget = {"requests": {"cpu": "50m", "memory": "64Mi"}, "limits": {"cpu": "50m", "memory": "128Mi"}}
+    limited = manifests.container(resources={"limits": {"memory": "1Gi"}})
+    tight = [
+        manifests.workload(manifests.container(resources=budget), kind="Pod", resources=budget),
+        manifests.workload(limited, kind="Pod", annotations={"memory-request": "512Mi"}),
+    ]
+    inputs = [INPUTS[name] for name in (*ACCEPTED, *NOTED)]
+    inputs += [(manifests.written(pod), Options(AGENT_IMAGE)) for pod in tight]
+    workloads = [read(kubernetes.inject(text, options).text)[0] for text, options in inputs]
+    built_in = [
+        each | {"metadata": each["metadata"] | {"namespace": namespace.name}}
+        for each in workloads
+        if each["kind"] != "Rollout"
+    ]
+    created = namespace.kubectl("create", "--dry-run=server", "-f-", stdin=manifests.written(*built_in))
+    assert len(created.splitlines()) == len(built_in) > 30
+
+
+def prometheus_targets(namespace, job):
+    """Return the addresses that a real Prometheus would scrape for this job in the namespace."""
+    discovery = {"kubeconfig_file": os.environ["KUBECONFIG"], "namespaces": {"names": [namespace.name]}}
+    job["kubernetes_sd_configs"][0] |= discovery
+    config = namespace.folder / "prometheus.yml"
+    config.write_text(json.dumps({"scrape_configs": [job]}))
+    found = run(
+        programs.require("promtool"), "check", "service-discovery", "--timeout=5s", config, job["job_name"]
+    )
+    return {each["labels"]["__address__"] for each in json.loads(found) if each["labels"]}
+
+
+def test_prometheus_finds_the_agent_and_scrapes_the_app_once_and_validate_has_no_warning(namespace):
+    deployment, its_service = read(written(web()))
+    service = Service(namespace)
+    (pod,) = service.apply(
+        inject(manifests.written(deployment, manifests.with_annotations(its_service, SCRAPED)))
+    )
+    address = namespace.address_of(pod)
+    shipped = read((SHIPPED.parents[1] / "configs" / "prometheus" / "kubernetes.yml").read_text())[0]
+    assert prometheus_targets(namespace, shipped["scrape_configs"][0]) == {f"{address}:{ADMIN_PORT}"}
+
+    port_from_annotation = {
+        "source_labels": ["__address__", "__meta_kubernetes_service_annotation_prometheus_io_port"],
+        "regex": r"(.+):\d+;(\d+)",
+        "replacement": "$1:$2",
+        "target_label": "__address__",
+    }
+    usual = {
+        "job_name": "endpoints",
+        "kubernetes_sd_configs": [{"role": "endpoints"}],
+        "relabel_configs": [port_from_annotation],
+    }
+    assert prometheus_targets(namespace, usual) == {f"{address}:{APP_PORT}"}
+    # The negative control: without the annotation, the app is found through the agent too.
+    namespace.kubectl("annotate", service.name, "prometheus.io/port-")
+    assert prometheus_targets(namespace, usual) >= {f"{address}:{APP_PORT}", f"{address}:{AGENT_PORT}"}
+
+    checks = namespace.kubectl("exec", pod, "-c", "drain-agent", "--", "drain-agent", "validate")
+    assert [line for line in checks.splitlines() if line.startswith(("warn", "FAIL"))] == []

@@ -36,8 +36,6 @@ spec:
             allowPrivilegeEscalation: false
             capabilities:
               drop: [ALL]
-            runAsNonRoot: true
-            runAsUser: 10001
-            runAsGroup: 10001
+            runAsNonRoot: true # The image must name its user by number.
             seccompProfile:
               type: RuntimeDefault

@@ -19,6 +19,10 @@ patches:
     target:
       kind: Deployment|StatefulSet|DaemonSet
       labelSelector: drain-agent=enabled,drain-agent/checked=true
+  - path: ports.yaml
+    target:
+      kind: Deployment|StatefulSet|DaemonSet
+      labelSelector: drain-agent=enabled,drain-agent/checked=true
 
 # A patch would have to know the app container's name, or overwrite its postStart hook too.
 replacements:

@@ -12,6 +12,14 @@ spec:
           image: drain-agent
           restartPolicy: Always
           env:
+            - name: POD_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.name
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.namespace
             - name: DRAIN_LISTEN
               value: "7710"
             - name: DRAIN_APP_ADDRESS
@@ -24,8 +32,6 @@ spec:
               value: 10s
             - name: DRAIN_TIMEOUT
               value: 20s
-            - name: DRAIN_STREAM_GRACE
-              value: auto
             - name: DRAIN_REPORT_FILE
               value: /dev/termination-log
           ports:
@@ -33,14 +39,7 @@ spec:
               containerPort: 7710
             - name: drain-admin
               containerPort: 7711
-          # The app starts only after this passes, so it must not depend on the app.
-          startupProbe:
-            httpGet:
-              path: /livez
-              port: 7711
-            periodSeconds: 1
-            failureThreshold: 60
-          # There is no liveness probe: restarting the agent would cut every connection.
+          # A startup probe would delay the app's start, and a liveness probe's restart would cut every connection.
           readinessProbe:
             httpGet:
               path: /servingz
@@ -61,8 +60,7 @@ spec:
             capabilities:
               drop: [ALL]
             readOnlyRootFilesystem: true
+            # OpenShift refuses a fixed user id. If your pod sets runAsUser to 0, patch in runAsUser: 65532 here.
             runAsNonRoot: true
-            runAsUser: 65532
-            runAsGroup: 65532
             seccompProfile:
               type: RuntimeDefault
