@@ -10,7 +10,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 unexport PYTHONDONTWRITEBYTECODE
 PYTEST := $(BIN)/python -m pytest
 
-.PHONY: demo test test-nomad test-docker test-kubernetes lint compat fuzz bench scorecard scale soak
+.PHONY: demo test test-nomad test-docker test-kubernetes lint compat fuzz bench scorecard scale soak rollout
 
 demo: $(VENV)/.runtime
 	@$(BIN)/drain-agent demo
@@ -45,6 +45,10 @@ bench scorecard scale: $(VENV)/.bench
 
 soak compat: $(VENV)/.dev
 	$(BIN)/python -m tests.$@ $(ARGS)
+
+# Deploys to the cluster that KUBECONFIG names, as test-kubernetes does.
+rollout: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.$@ $(ARGS)
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.13")'
