@@ -36,6 +36,16 @@ def inject(argv: list[str]) -> int:
         help="for Kubernetes: no pod of this workload runs yet, so name its ports and add the agent at once",
     )
     parser.add_argument(
+        "--inspect",
+        metavar="JSON",
+        help="for Nomad: what `docker image inspect` prints of the app's image, so that restarts drain too",
+    )
+    parser.add_argument(
+        "--consul-identity",
+        action="store_true",
+        help="for Nomad: the agent logs in to Consul with its workload identity, where Consul has ACLs",
+    )
+    parser.add_argument(
         "--transparent",
         action="store_true",
         help="change no port, and show the app its clients' addresses; needs NET_ADMIN and NET_RAW",
@@ -53,6 +63,7 @@ def inject(argv: list[str]) -> int:
             return _rewrite(given.file, lambda platform, text: _name_ports(platform, text, given.app))
         asked = options.checked(given.image, given.app, given.transparent, given.set)
         asked = replace(asked, first_install=given.first_install, file=given.file)
+        asked = replace(asked, inspect=given.inspect, consul_identity=given.consul_identity)
         return _rewrite(given.file, lambda platform, text: platform.inject(text, asked))
     except RefusalError as refusal:
         return _refuse(refusal)

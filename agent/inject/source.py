@@ -14,6 +14,7 @@ MAX_BYTES = 4 * 1024 * 1024
 _BYTE_ORDER_MARK = "\ufeff"
 # A job file opens with a block or an HCL comment. YAML opens with a key and a colon, a dash or a brace.
 _HCL_OPENING = re.compile(r'\s*(//|/\*|[A-Za-z_][\w-]*([ \t]+("[^"\n]*"|[\w-]+))*[ \t]*[{=])')
+_KEY_OF_A_JSON_JOB = re.compile(r'"(job|taskgroups)"\s*:', re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Source:
     def is_nomad_job(self) -> bool:
         lines = (line.strip() for line in self.text.split("\n"))
         first = next((line for line in lines if line and not line.startswith("#")), "")
+        if first.startswith("{"):
+            return bool(_KEY_OF_A_JSON_JOB.search(self.saved)) and '"apiVersion"' not in self.saved
         return bool(_HCL_OPENING.match(first[:1000]))
 
     def as_saved(self, changed: str) -> bytes:

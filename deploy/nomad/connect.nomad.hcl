@@ -111,7 +111,7 @@ job "web" {
       }
     }
 
-    # Writes the launcher, which holds the app back on restarts, since those ignore `leader`.
+    # Writes the launcher, which delays the app's stop signal in a restart, since a restart ignores `leader`.
     task "drain-launcher" {
       driver = "docker"
 
@@ -147,8 +147,7 @@ job "web" {
         mode     = "fail"
       }
 
-      # Where workload identities are set up, this gives the agent a token that can read.
-      consul {}
+      # If Consul has ACLs, add `consul {}` here. The agent then logs in with its workload identity.
 
       config {
         image           = var.agent_image
@@ -161,7 +160,6 @@ job "web" {
         DRAIN_APP_ADDRESS      = "8081"
         DRAIN_APP_CHECK        = var.app_check
         DRAIN_HOLD             = "20s"
-        DRAIN_STREAM_GRACE     = "auto"
         DRAIN_TIMEOUT          = "17s"
         DRAIN_MIN_HEALTHY_TIME = "5s"
         CONSUL_HTTP_ADDR       = var.consul_address

@@ -1,6 +1,6 @@
 # drain-agent as a sidecar, with the Docker driver and bridge networking. See docs/nomad.md.
 #
-#   balancer ──▶ port "http" ──▶ drain-agent :8080 ──▶ app 127.0.0.1:8081
+#   load balancer ──▶ port "http" ──▶ drain-agent :8080 ──▶ app 127.0.0.1:8081
 
 variable "agent_image" {
   description = "Built from this project's Dockerfile."
@@ -85,7 +85,7 @@ job "web" {
       }
     }
 
-    # Writes the launcher, which holds the app back on restarts, since those ignore `leader`.
+    # Writes the launcher, which delays the app's stop signal in a restart, since a restart ignores `leader`.
     task "drain-launcher" {
       driver = "docker"
 
@@ -121,8 +121,7 @@ job "web" {
         mode     = "fail"
       }
 
-      # Where workload identities are set up, this gives the agent a token that can read.
-      consul {}
+      # If Consul has ACLs, add `consul {}` here. The agent then logs in with its workload identity.
 
       config {
         image           = var.agent_image
@@ -136,7 +135,6 @@ job "web" {
         DRAIN_APP_CHECK        = var.app_check
         DRAIN_APP_SOURCE       = "local"
         DRAIN_HOLD             = "20s"
-        DRAIN_STREAM_GRACE     = "auto"
         DRAIN_TIMEOUT          = "20s"
         DRAIN_MIN_HEALTHY_TIME = "5s"
         CONSUL_HTTP_ADDR       = var.consul_address

@@ -1,6 +1,6 @@
 # drain-agent as a sidecar with no Docker: it is installed on the nodes. See docs/nomad.md.
 #
-#   balancer ──▶ port "http" ──▶ drain-agent ──▶ app, on 127.0.0.1 at port "app"
+#   load balancer ──▶ port "http" ──▶ drain-agent ──▶ app, on 127.0.0.1 at port "app"
 
 variable "agent_command" {
   description = "The agent's command on the nodes."
@@ -88,7 +88,7 @@ job "web" {
       }
     }
 
-    # Writes the launcher, which holds the app back on restarts, since those ignore `leader`.
+    # Writes the launcher, which delays the app's stop signal in a restart, since a restart ignores `leader`.
     task "drain-launcher" {
       driver = "raw_exec"
 
@@ -136,7 +136,6 @@ job "web" {
         DRAIN_APP_CHECK        = var.app_check
         DRAIN_APP_SOURCE       = "local"
         DRAIN_HOLD             = "20s"
-        DRAIN_STREAM_GRACE     = "auto"
         DRAIN_TIMEOUT          = "20s"
         DRAIN_MIN_HEALTHY_TIME = "5s"
         DRAIN_CONSUL_MODE      = var.service_provider == "consul" ? "auto" : "off"

@@ -1,6 +1,6 @@
 # drain-agent as the app's parent, in one task: no leader and no launcher. See docs/nomad.md.
 #
-#   balancer ──▶ port "http" ──▶ drain-agent ──▶ app, on 127.0.0.1 at port "app"
+#   load balancer ──▶ port "http" ──▶ drain-agent ──▶ app, on 127.0.0.1 at port "app"
 
 variable "agent_command" {
   description = "The agent's command on the nodes."
@@ -93,7 +93,6 @@ job "web" {
         DRAIN_ADMIN_LISTEN     = "${NOMAD_ADDR_drain}"
         DRAIN_APP_CHECK        = var.app_check
         DRAIN_APP_SOURCE       = "local"
-        DRAIN_STREAM_GRACE     = "auto"
         DRAIN_TIMEOUT          = "20s"
         DRAIN_MIN_HEALTHY_TIME = "5s"
         DRAIN_CONSUL_MODE      = var.service_provider == "consul" ? "auto" : "off"

@@ -1,5 +1,7 @@
 """Jobs as people write them, for the injector's tests."""
 
+import json
+
 HTTP_CHECK = """check {
         type     = "http"
         path     = "/health"
@@ -90,7 +92,78 @@ COMPUTED = 'variable "start" {\n  default = ["/shop"]\n}\n' + changed(
     in_task(DOCKER, 'env = { A = "1" }'), '["/shop"]', "var.start"
 )
 
+NO_COMMAND = changed(DOCKER, '        entrypoint = ["/shop"]\n        args       = ["serve"]\n', "")
+STATIC_ON_HOST = changed(DOCKER_ON_HOST, "{ to = 8080 }", "{ static = 80 }")
+RESTARTED_BY_CHECKS = changed(DOCKER, 'name = "shop"', 'name = "shop"\n      check_restart { limit = 3 }')
+EXPOSED_STATIC = changed(
+    in_check(DOCKER, "expose   = true"),
+    *(
+        "{ to = 8080 }",
+        "{ static = 8080 }",
+        'name = "shop"',
+        'name = "shop"\n      connect {\n sidecar_service {}\n }',
+    ),
+)
+ON_THE_ALLOCATIONS_ADDRESS = changed(
+    in_check(DOCKER, 'address_mode = "alloc"'),
+    *('"bridge"', '"cni/flat"', 'port = "http" # for Traefik', 'port = 8080\n      address_mode = "alloc"'),
+)
+OLD_STYLE = """job "shop" {
+  group "web" {
+    count = 2
+    task "app" {
+      driver = "docker"
+      config {
+        image = "shop:1"
+        port_map {
+          http = 8080
+        }
+      }
+      service {
+        name     = "${NOMAD_JOB_NAME}-${NOMAD_TASK_NAME}"
+        provider = "nomad"
+        port     = "http"
+        tags = [
+          "a", # first
+        ]
+      }
+      resources {
+        network { # since 0.9
+          mbits = 10
+
+          port "http" {}
+        }
+      }
+    }
+  }
+}
+"""
+FROM_VARIABLES = 'variable "mode" { default = "bridge" }\nlocals {\n  label = "http"\n}\n' + changed(
+    DOCKER, 'mode = "bridge"', "mode = var.mode", 'port = "http"', 'port = "${local.label}"'
+)
+
+
+def with_proxy(line):
+    return changed(CONNECT, "sidecar_service {}", f"sidecar_service {{\n proxy {{ {line} }}\n }}")
+
+
+def inspection(name="shop:1", **config):
+    """As `docker image inspect` prints it."""
+    return json.dumps([{"RepoTags": [name], "RepoDigests": [], "Config": {"Entrypoint": None} | config}])
+
+
 SAMPLES = {
+    "the image's own command": (NO_COMMAND, ["--inspect", inspection(Cmd=["sh", "-c", "shop ${PORT}"])]),
+    "a static port that Docker maps": (STATIC_ON_HOST, []),
+    "check_restart on the service": (RESTARTED_BY_CHECKS, []),
+    "connect, static and exposed": (EXPOSED_STATIC, []),
+    "connect, on another loopback address": (with_proxy('local_service_address = "127.0.0.2"'), []),
+    "the allocation's address": (ON_THE_ALLOCATIONS_ADDRESS, []),
+    "network and service in the task": (OLD_STYLE, []),
+    "values from variables": (FROM_VARIABLES, []),
+    "a long shutdown_delay": (in_task(DOCKER, 'shutdown_delay = "1m"'), []),
+    "settings": (DOCKER, ["--set=DRAIN_MIN_DELAY=30s", "--consul-identity", "--app=app"]),
+    "java": (changed(RAW_EXEC, "raw_exec", "java", "command ", "jar_path"), []),
     "docker": (DOCKER, []),
     "docker on the host's network": (DOCKER_ON_HOST, []),
     "raw_exec": (RAW_EXEC, []),

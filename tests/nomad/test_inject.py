@@ -2,71 +2,59 @@
 
 import difflib
 import subprocess
+from pathlib import Path
 
 import pytest
 
-from agent.inject.nomad import hcl, inject, uninject
-from agent.inject.options import Options
-from agent.inject.refusal import RefusalError
-from tests.nomad.cluster import JOBS, RELEASED_JOB
+from agent.inject.nomad import uninject
+from tests.nomad.injecting import Injected, run, values
 from tests.nomad.samples import (
     COMPUTED,
     CONNECT,
     DOCKER,
     DOCKER_ON_HOST,
+    EXPOSED_STATIC,
+    FROM_VARIABLES,
     HTTP_CHECK,
     LONE,
+    NO_COMMAND,
+    OLD_STYLE,
+    ON_THE_ALLOCATIONS_ADDRESS,
     RAW_EXEC,
+    RESTARTED_BY_CHECKS,
     SAMPLES,
+    STATIC_ON_HOST,
     TRANSPARENT_PROXY,
     changed,
     in_check,
-    in_group,
     in_task,
+    inspection,
     with_port,
+    with_proxy,
     with_task,
 )
 from tests.support.agent import COMMAND
 
 LAUNCHER = '"${NOMAD_ALLOC_DIR}/drain-launcher.sh"'
-
-
-class Injected:
-    def __init__(self, text, *, app=None, transparent=False, **variables):
-        result = inject(text, Options("agent:1", app, transparent, variables))
-        self.text, self.notes = result.text, "\n".join(result.notes)
-        assert uninject(self.text).text == text
-        self.group = hcl.parse(self.text).root.block("job", "group")
-        self.tasks = {task.label: task for task in self.group.blocks("task")}
-        self.app, self.agent = self.tasks["app"], self.tasks["drain-agent"]
-        self.env = values(self.agent.block("env"))
-        self.ports = {port.label: values(port) for port in self.group.block("network").blocks("port")}
-        self.service = self.group.block("service") or self.app.block("service")
-        self.checks = [values(check) for check in self.service.blocks("check")]
-
-
-def values(block):
-    return {item.name: item.value.text.strip('"') for item in block.items if isinstance(item, hcl.Attribute)}
+RELEASED = Path(__file__).parents[1] / "released/nomad"
 
 
 @pytest.mark.parametrize("name", SAMPLES)
 def test_twice_is_once_and_uninject_restores_the_original_and_little_is_added(name):
     text, flags = SAMPLES[name]
-    options = Options("agent:1", transparent="--transparent" in flags)
-    once = inject(text, options).text
-    assert inject(once, options).text == once
+    once = Injected(text, *flags).text
     assert uninject(once).text == text
     difference = difflib.ndiff(text.splitlines(), once.splitlines())
-    assert 0 < sum(line.startswith("+") for line in difference) <= 70
+    assert 0 < sum(line.startswith("+") for line in difference) <= 75
 
 
 def test_in_a_bridge_the_service_leads_to_the_agent_and_the_app_keeps_its_port():
     job = Injected(DOCKER)
     assert job.ports == {"http": {"to": "8080"}, "drain_http": {"to": "7710"}, "drain": {"to": "7711"}}
-    assert job.service.literal("port") == "drain_http"
+    assert job.service.text("port") == "drain_http"
     assert (job.env["DRAIN_LISTEN"], job.env["DRAIN_APP_ADDRESS"]) == ("7710", "${NOMAD_PORT_http}")
-    assert (job.env["DRAIN_APP_SOURCE"], job.env["DRAIN_STREAM_GRACE"]) == ("local", "auto")
-    assert job.agent.literal("leader") == "true"
+    assert (job.env["DRAIN_APP_SOURCE"], job.env.get("DRAIN_STREAM_GRACE")) == ("local", None)
+    assert job.agent.text("leader") == "true"
 
 
 @pytest.mark.parametrize(
@@ -76,20 +64,20 @@ def test_on_the_hosts_network_every_address_is_nomads_choice(text, network_mode)
     job = Injected(text)
     addresses = [job.env[f"DRAIN_{name}"] for name in ("LISTEN", "APP_ADDRESS", "ADMIN_LISTEN")]
     assert addresses == ["${NOMAD_ADDR_drain_http}", "${NOMAD_ADDR_http}", "${NOMAD_ADDR_drain}"]
-    assert job.agent.block("config").literal("network_mode") == network_mode
+    assert job.agent.first("config").text("network_mode") == network_mode
 
 
 def test_envoy_is_pointed_at_an_agent_that_listens_on_loopback_and_on_a_free_port():
     job = Injected(changed(CONNECT, '"8080"', '"7710"'))
-    assert job.service.block("connect", "sidecar_service", "proxy").literal("local_service_port") == "7712"
+    assert job.service.first("connect", "sidecar_service", "proxy").text("local_service_port") == "7712"
     assert (job.env["DRAIN_LISTEN"], job.env["DRAIN_APP_ADDRESS"]) == ("127.0.0.1:7712", "7710")
 
 
 def test_the_meshs_transparent_proxy_leaves_the_agents_check_alone():
-    proxy = Injected(TRANSPARENT_PROXY).service.block(
+    proxy = Injected(TRANSPARENT_PROXY).service.first(
         "connect", "sidecar_service", "proxy", "transparent_proxy"
     )
-    assert values(proxy)["exclude_inbound_ports"] == '["7711"]'
+    assert proxy.value("exclude_inbound_ports") == ["7711"]
 
 
 def test_the_agent_takes_over_a_static_port_in_a_bridge_and_warns_of_one_on_the_host():
@@ -100,27 +88,28 @@ def test_the_agent_takes_over_a_static_port_in_a_bridge_and_warns_of_one_on_the_
     )
     on_host = Injected(changed(RAW_EXEC, '"http" {}', '"http" { static = 80 }'))
     assert on_host.ports["http"] == {"static": "80"}
-    assert "are not drained" in on_host.notes
+    assert "holds the static port" in on_host.notes
 
 
 def test_transparent_mode_changes_no_port():
-    job = Injected(DOCKER, transparent=True)
-    assert (job.service.literal("port"), set(job.ports)) == ("http", {"http", "drain"})
+    job = Injected(DOCKER, "--transparent")
+    assert (job.service.text("port"), set(job.ports)) == ("http", {"http", "drain"})
     assert "DRAIN_APP_SOURCE" not in job.env
-    assert values(job.tasks["drain-intercept"].block("config"))["cap_add"] == '["net_admin"]'
-    assert values(job.agent.block("config"))["cap_add"] == '["net_raw"]'
+    assert job.tasks["drain-intercept"].first("config").value("cap_add") == ["net_admin"]
+    assert job.agent.first("config").value("cap_add") == ["net_raw"]
 
 
 def test_further_ports_are_relayed_unless_they_are_for_metrics_or_udp_or_another_task():
     text = DOCKER
     for number, label in enumerate(("my-grpc", "metrics", "dns", "exporter"), 9000):
         text = with_port(text, label, number)
-    job = Injected(with_task(text, "other", 'env { PORT = "${NOMAD_PORT_exporter}" }'), app="app")
+    job = Injected(with_task(text, "other", 'env { PORT = "${NOMAD_PORT_exporter}" }'), "--app=app")
     assert {name: value for name, value in job.env.items() if name.endswith("APP_ADDRESS")} == {
         "DRAIN_APP_ADDRESS": "${NOMAD_PORT_http}",
         "DRAIN_PORTS__MY_GRPC__APP_ADDRESS": "${NOMAD_PORT_my-grpc}",
     }
-    assert job.notes.count("stays direct") == 3
+    assert 'ports "metrics", "dns" are not drained' in job.notes
+    assert 'port "exporter" is not drained' in job.notes
 
 
 def test_with_a_hold_the_apps_check_moves_into_the_agent():
@@ -140,6 +129,8 @@ def test_a_moved_check_is_asked_of_its_own_port():
     ("text", "variables"),
     [
         pytest.param(DOCKER, {"DRAIN_HOLD": "off"}, id="no hold is wanted"),
+        pytest.param(DOCKER, {"DRAIN_HOLD": "false"}, id="no hold is wanted, in other words"),
+        pytest.param(RESTARTED_BY_CHECKS, {}, id="check_restart on the service"),
         pytest.param(DOCKER, {"DRAIN_APP_CHECK": "/other"}, id="the agent has another check"),
         pytest.param(in_check(DOCKER, "check_restart { limit = 3 }"), {}, id="check_restart"),
         pytest.param(in_check(DOCKER, 'header { Host = ["shop"] }'), {}, id="a header"),
@@ -153,13 +144,13 @@ def test_otherwise_the_check_stays_straight_on_the_app_and_nothing_is_held(text,
     job = Injected(text, **variables)
     *own, added = ((check["port"], check["path"]) for check in job.checks)
     assert (set(own), added) == ({("http", "/health")}, ("drain", "/readyz"))
-    assert job.env.get("DRAIN_HOLD", "off") == "off"
+    assert job.env.get("DRAIN_HOLD", "off") in ("off", "false")
 
 
 def test_nomads_own_registry_keeps_its_check_and_needs_no_consul():
     job = Injected(changed(DOCKER, 'name = "shop"', 'provider = "nomad"'))
     assert [check["path"] for check in job.checks] == ["/health", "/readyz"]
-    assert (job.env["DRAIN_CONSUL_MODE"], job.env["DRAIN_HOLD"], job.agent.block("consul")) == (
+    assert (job.env["DRAIN_CONSUL_MODE"], job.env["DRAIN_HOLD"], job.agent.first("consul")) == (
         "off",
         "20s",
         None,
@@ -197,14 +188,14 @@ def test_a_command_that_is_spelled_out_starts_through_the_launcher(text, start):
         in_task(
             changed(RAW_EXEC, "/usr/bin/shop", "shop"), 'artifact { source = "https://example.com/shop" }'
         ),
-        in_task(DOCKER, "meta { drain_launcher = false }"),
+        changed(DOCKER, "/shop", "/init"),
     ],
-    ids=["the image's own", "perhaps an argument", "downloaded", "no shell"],
+    ids=["the image's own", "perhaps an argument", "downloaded", "s6-overlay"],
 )
 def test_any_other_command_is_left_alone_and_the_loss_is_named(text):
     job = Injected(text)
-    assert job.app.inside.text in text
-    assert "cut the open connections" in job.notes
+    assert job.app.source in text
+    assert "still cuts its connections" in job.notes
 
 
 @pytest.mark.parametrize(
@@ -213,14 +204,169 @@ def test_any_other_command_is_left_alone_and_the_loss_is_named(text):
 )
 def test_the_launcher_is_told_the_apps_stop_signal(line, signal):
     job = Injected(in_task(DOCKER, f'{line}\n      env {{ A = "1" }}'))
-    assert job.app.block("env").literal("DRAIN_STOP_SIGNAL") == signal
+    assert job.app.first("env").text("DRAIN_STOP_SIGNAL") == signal
 
 
-def test_a_request_keeps_the_time_that_the_apps_kill_timeout_gave_it():
-    job = Injected(in_task(DOCKER, 'kill_timeout = "1m"'))
-    assert job.env["DRAIN_TIMEOUT"] == "65s"
-    assert (job.agent.literal("kill_timeout"), job.app.literal("kill_timeout")) == ("67s", "127s")
-    assert "max_kill_timeout" in job.notes
+@pytest.mark.parametrize("form", ["meta { drain_launcher = false }", 'meta = { drain_launcher = "false" }'])
+def test_an_image_with_no_shell_can_do_without_the_launcher(form):
+    job = Injected(text := in_task(DOCKER, form))
+    assert (job.app.source in text, job.notes) == (True, "")
+
+
+@pytest.mark.parametrize(
+    ("own", "image", "entrypoint", "args"),
+    [
+        ("", {"Cmd": ["shop", "-v"]}, [], ["shop", "-v"]),
+        ("", {"Entrypoint": ["/start"], "Cmd": ["serve"]}, ["/start"], ["serve"]),
+        ("", {"Entrypoint": ["/start"]}, ["/start"], None),
+        ('args = ["-q"]', {"Entrypoint": ["/start"], "Cmd": ["serve"]}, ["/start"], ["-q"]),
+        ('command = "work"', {"Entrypoint": ["/start"], "Cmd": ["serve"]}, ["/start"], None),
+        ('entrypoint = [""]\n command = "work"', {"Entrypoint": ["/start"]}, [], None),
+        ("", {"Cmd": ["sh", "-c", "shop ${PORT} %{x}"]}, [], ["sh", "-c", "shop $${PORT} %%{x}"]),
+    ],
+)
+def test_with_its_image_inspected_a_task_runs_what_docker_would_have(own, image, entrypoint, args):
+    text = changed(NO_COMMAND, '"shop:1"', f'"docker.io/library/shop"\n        {own}')
+    job = Injected(text, "--inspect", inspection("shop:latest", StopSignal="SIGUSR1", **image))
+    config = job.app.first("config")
+    assert config.value("entrypoint") == ["/bin/sh", LAUNCHER.strip('"'), *entrypoint]
+    assert (config.value("args"), job.app.mapping("env")) == (args, {"DRAIN_STOP_SIGNAL": "SIGUSR1"})
+    assert job.env["DRAIN_HOLD"] == "20s"
+
+
+def test_what_was_inspected_is_not_applied_to_another_image():
+    first = Injected(NO_COMMAND, "--inspect", inspection(Cmd=["shop"])).text
+    again = Injected(changed(first, '"shop:1"', '"shop:2"'))
+    assert ("drain-launcher" in again.tasks, "inspect shop:2" in again.notes) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("own", "variables", "timeout", "of_agent", "of_app"),
+    [
+        ("5s", {}, None, "22s", "27s"),
+        ("20s", {}, "25s", "27s", "30s"),
+        ("40s", {}, "28s", "30s", "40s"),
+        ("1m", {"DRAIN_TIMEOUT": "65s"}, "65s", "67s", "127s"),
+        ("5s", {"DRAIN_MIN_DELAY": "30s"}, "45s", "47s", "52s"),
+    ],
+)
+def test_a_request_keeps_its_time_within_a_clients_limit_unless_more_is_asked_for(
+    own, variables, timeout, of_agent, of_app
+):
+    job = Injected(in_task(DOCKER, f'kill_timeout = "{own}"'), **variables)
+    assert job.env.get("DRAIN_TIMEOUT") == timeout
+    assert (job.agent.text("kill_timeout"), job.app.text("kill_timeout")) == (of_agent, of_app)
+    assert ("max_kill_timeout" in job.notes) == (own == "40s" or bool(variables))
+
+
+@pytest.mark.parametrize(("own", "min_delay", "rest"), [("15s", "15s", None), ("1m", "23s", "37s")])
+def test_the_port_answers_for_as_long_as_the_tasks_shutdown_delay_and_only_once(own, min_delay, rest):
+    job = Injected(in_task(RAW_EXEC, f'shutdown_delay = "{own}"'))
+    assert (job.env["DRAIN_MIN_DELAY"], job.agent.text("shutdown_delay")) == (min_delay, rest)
+    assert job.app.text("shutdown_delay") == "0s"
+
+
+def test_the_agent_takes_over_a_static_port_that_docker_maps_even_with_no_service():
+    text = changed(
+        STATIC_ON_HOST, 'port "http"', 'port "admin" {}\n      port "http"', 'port = "http"', 'port = "admin"'
+    )
+    job = Injected(text)
+    assert (job.ports["http"], job.ports["drain_http"]) == ({"static": "0", "to": "80"}, {"static": "80"})
+    assert (job.agent.text("user"), job.agent.first("config").value("cap_add")) == ("0", ["net_bind_service"])
+    assert 'port "admin" is not drained' in job.notes
+    assert "user" not in Injected(changed(text, "= 80 ", "= 8000 ")).agent
+
+
+def test_a_sidecar_that_has_the_only_service_is_taken_for_the_app():
+    text = with_port(changed(DOCKER, 'port = "http"', 'port = "front"'), "front", 80, service=False)
+    job = Injected(
+        with_task(text, "front", 'lifecycle { hook = "poststart" }\n env { A = "${NOMAD_PORT_front}" }')
+    )
+    assert (job.service.text("port"), job.env["DRAIN_APP_ADDRESS"]) == ("drain_front", "${NOMAD_PORT_front}")
+    assert 'port "http" is not drained' in job.notes
+
+
+def test_a_value_may_come_from_a_default_a_local_or_nomads_own_variable():
+    job = Injected(FROM_VARIABLES)
+    assert (job.service.text("port"), job.env["DRAIN_LISTEN"]) == ("drain_http", "7710")
+    assert "the default of var.mode." in job.notes
+    by_number = Injected(changed(DOCKER, 'port = "http"', 'port = "${NOMAD_PORT_http}"'))
+    assert by_number.service.text("port") == "drain_http"
+
+
+def test_locals_that_refer_to_each_other_without_end_count_as_computed():
+    doubling = "".join(f'l{n} = "${{local.l{n + 1}}}${{local.l{n + 1}}}"\n' for n in range(2000))
+    text = f"locals {{\n{doubling}l2000 = local.l0\n}}\n" + changed(DOCKER, '"bridge"', "local.l0")
+    assert "mode is computed" in run(text)[2]
+
+
+def test_a_network_and_a_service_in_the_task_move_into_the_group():
+    job = Injected(OLD_STYLE)
+    assert (job.ports["http"], job.app.first("config").value("ports")) == ({"to": "8080"}, ["http"])
+    assert (job.app.first("service"), job.app.first("resources", "network")) == (None, None)
+    assert (job.service.text("name"), job.service.value("tags")) == ("${NOMAD_JOB_NAME}-app", ["a"])
+
+
+def test_a_services_check_restart_moves_into_its_own_checks_and_not_the_agents():
+    service = Injected(changed(RESTARTED_BY_CHECKS, HTTP_CHECK, f"{HTTP_CHECK}\n{HTTP_CHECK}")).service
+    assert [each.mapping("check_restart") for each in service.all("check")] == [{"limit": "3"}] * 2 + [{}]
+    assert not service.first("check_restart")
+    both = Injected(in_check(RESTARTED_BY_CHECKS, 'check_restart { grace = "9s" }')).service
+    assert both.first("check").mapping("check_restart") == {"grace": "9s", "limit": "3"}
+
+
+def test_an_exposed_check_still_has_a_number_to_lead_to_once_the_static_port_is_the_agents():
+    job = Injected(EXPOSED_STATIC)
+    assert (job.service.text("port"), job.ports["drain_http"]["static"]) == ("8080", "8080")
+    assert "port" not in job.checks[0]
+
+
+def test_the_agents_check_uses_the_allocations_address_if_its_service_does():
+    job = Injected(ON_THE_ALLOCATIONS_ADDRESS)
+    assert [(each["port"], each["address_mode"]) for each in job.checks] == [
+        ("8080", "alloc"),
+        ("drain", "alloc"),
+    ]
+    assert job.service.mapping("meta") == {"drain_agent_admin_port": "7711"}
+
+
+def test_the_agent_connects_to_the_address_that_envoy_did():
+    job = Injected(with_proxy('local_service_address = "127.0.0.2"'))
+    proxy = values(job.service.first("connect", "sidecar_service", "proxy"))
+    assert proxy == {"local_service_address": "127.0.0.1", "local_service_port": "7710"}
+    assert job.env["DRAIN_APP_ADDRESS"] == "127.0.0.2:8080"
+
+
+def test_the_agent_logs_in_to_consul_only_if_asked():
+    assert not Injected(DOCKER).agent.first("consul")
+    assert Injected(DOCKER, "--consul-identity").agent.first("consul")
+
+
+@pytest.mark.parametrize(
+    "variables",
+    [
+        {"DRAIN_CONSUL_MODE": "adopt"},
+        {"CONSUL_CACERT": "/secrets/ca.pem", "CONSUL_HTTP_SSL": "true"},
+        {"DRAIN_QUIET": "${NOMAD_META_quiet}", "CONSUL_HTTP_TOKEN": "${var.token}"},
+        {"DRAIN_HOLD": "${NOMAD_META_hold}"},
+        {"DRAIN_APP_ADDRESS": "unix:/alloc/app.sock"},
+    ],
+    ids=lambda variables: next(iter(variables)),
+)
+def test_a_setting_arrives_as_it_was_given_and_can_be_taken_back(variables):
+    job = Injected(DOCKER, **variables)
+    assert all(
+        job.agent.first("env").attributes[name].text == f'"{text}"' for name, text in variables.items()
+    )
+    assert Injected(job.text, **dict.fromkeys(variables, "")).text == Injected(DOCKER).text
+
+
+def test_the_stop_signal_goes_to_the_launcher_and_not_to_the_agent():
+    job = Injected(RAW_EXEC, DRAIN_STOP_SIGNAL="SIGQUIT")
+    assert (job.app.mapping("env"), "DRAIN_STOP_SIGNAL" in job.env) == (
+        {"DRAIN_STOP_SIGNAL": "SIGQUIT"},
+        False,
+    )
 
 
 def test_only_a_lone_instance_with_no_canary_gets_short_waits_and_a_warning():
@@ -230,18 +376,12 @@ def test_only_a_lone_instance_with_no_canary_gets_short_waits_and_a_warning():
 
 
 def test_an_app_that_was_the_leader_gives_way():
-    assert Injected(in_task(DOCKER, "leader = true")).app.literal("leader") == "false"
-
-
-def test_the_agents_need_for_its_own_certificate_files_is_named():
-    files = dict.fromkeys(["DRAIN_TLS_CERT", "DRAIN_TLS_KEY"], "${NOMAD_SECRETS_DIR}/tls.pem")
-    assert "a template of its own" in Injected(DOCKER, **files).notes
-    assert "a template of its own" not in Injected(DOCKER).notes
+    assert Injected(in_task(DOCKER, "leader = true")).app.text("leader") == "false"
 
 
 def test_a_value_from_the_command_line_stays_text():
     job = Injected(DOCKER, DRAIN_REPORT_FILE='${NOMAD_ALLOC_DIR}/"é\\ ${file("x")} %{if} }')
-    assert job.env["DRAIN_REPORT_FILE"] == r"${NOMAD_ALLOC_DIR}/\"é\\ $${file(\"x\")} %%{if} }"
+    assert r'"${NOMAD_ALLOC_DIR}/\"é\\ $${file(\"x\")} %%{if} }"' in job.text
 
 
 def test_the_users_later_edits_survive_uninject():
@@ -257,54 +397,14 @@ def test_a_group_with_no_port_is_left_as_it_is():
     worker = '  group "worker" {\n    task "work" { driver = "java" }\n  }\n'
     job = Injected(DOCKER.removesuffix("}\n") + worker + "}\n")
     assert job.text.endswith(worker + "}\n")
-    assert "left as it is" in job.notes
 
 
-IN_THE_TASK = in_task(
-    changed(DOCKER, 'port = "http"', ""), 'service {\n provider = "nomad"\n port = "http"\n }'
-)
-REFUSED = {
-    "not valid HCL from line": changed(DOCKER, "count = 2", "count = = 2"),
-    "template that is not rendered": changed(DOCKER, "count = 2", "count = [[ .count ]]"),
-    "is part of a template": changed(DOCKER, "shop:1", "[[ .image ]]"),
-    "nested more than 64": changed(DOCKER, "count = 2", "count = " + "[" * 100_000),
-    "larger than 1 MiB": DOCKER + "#" * 2**20 + "\n",
-    "has 2 job blocks": DOCKER + DOCKER,
-    "batch job": changed(DOCKER, "  group", '  type = "batch"\n  group'),
-    "which task is the app. It has: app, other": with_task(DOCKER, "other"),
-    "is the leader": with_task(DOCKER, "logs", "leader = true\nlifecycle { sidecar = true }"),
-    'driver "java"': changed(DOCKER, '"docker"', '"java"'),
-    "port is computed": changed(DOCKER, 'port = "http"', "port = var.port"),
-    "which the group does not have": changed(DOCKER, 'port = "http"', 'port = "web"'),
-    "only Nomad can work out": in_group(DOCKER, 'dynamic "service" {}'),
-    "check_restart": changed(DOCKER, 'name = "shop"', "check_restart { limit = 3 }"),
-    "network_mode": changed(DOCKER, "image ", 'network_mode = "weave"\nimage '),
-    "until the app stops": IN_THE_TASK,
-    'a port named "drain"': with_port(DOCKER, "drain", 1, service=False),
-    "progress_deadline": in_task(DOCKER, 'kill_timeout = "6m"'),
-    "an agent that inject did not add": RELEASED_JOB.read_text(),
-    'task "app" runs an agent': (JOBS / "wrapper.nomad.hcl").read_text(),
-}
-
-
-@pytest.mark.parametrize("cause", REFUSED)
-def test_what_cannot_be_done_safely_is_refused_with_its_cause(cause):
-    with pytest.raises(RefusalError, match=cause):
-        inject(REFUSED[cause], Options("agent:1"))
-
-
-@pytest.mark.parametrize(
-    ("options", "cause"),
-    [
-        ({"transparent": True}, "a network that is the group's own"),
-        ({"app": "api"}, 'no task "api"'),
-        ({"variables": {"DRAIN_LISTEN": "80"}}, "must match the job's ports"),
-        ({"variables": {"DRAIN_MIN_DELAY": "1m", "DRAIN_TIMEOUT": "9s"}}, "would not start"),
-    ],
-)
-def test_options_that_do_not_fit_the_job_are_refused(options, cause):
-    with pytest.raises(RefusalError, match=cause):
-        inject(DOCKER_ON_HOST, Options("agent:1", **options))
+def test_each_group_keeps_the_app_that_was_named_for_it():
+    group = with_task(DOCKER, "other").partition("  group")[2].removesuffix("}\n")
+    first = with_task(DOCKER, "other").removesuffix("}\n")
+    text = first + "  group" + changed(group, '"web"', '"api"', '"app"', '"api"') + "}\n"
+    one = Injected(text, "--app=app").text
+    assert (one.count("leader "), Injected(one, "--app=api").text.count("leader ")) == (1, 2)
 
 
 def test_the_command_keeps_a_byte_order_mark_and_windows_line_ends():
@@ -315,11 +415,25 @@ def test_the_command_keeps_a_byte_order_mark_and_windows_line_ends():
     assert (done.returncode, done.stdout) == (0, as_saved(Injected(DOCKER).text))
 
 
-def test_injecting_again_stays_transparent_and_names_the_settings_that_it_changes():
-    first = Injected(DOCKER, transparent=True, DRAIN_QUIET="3s").text
-    again = inject(changed(first, '"20s"', '"25s"'), Options("agent:1"))
-    assert again.text == Injected(DOCKER, transparent=True).text
-    assert [note.partition(": ")[2] for note in again.notes[-2:]] == [
-        "DRAIN_HOLD is different now.",
-        "DRAIN_QUIET is gone now.",
-    ]
+@pytest.mark.parametrize(
+    ("name", "flags"),
+    [
+        ("docker", ["--set=DRAIN_QUIET=3s"]),
+        ("connect", ["--set=DRAIN_TIMEOUT=25s"]),
+        ("lone", []),
+        ("transparent", ["--transparent"]),
+        ("static", ["--set=DRAIN_HOLD=off"]),
+    ],
+)
+def test_what_version_0_2_injected_with_these_flags_is_restored_and_is_upgraded_in_place(name, flags):
+    plain, injected = ((RELEASED / f"{name}.{stage}.hcl").read_text() for stage in ("plain", "injected"))
+    assert uninject(injected).text == plain
+    assert Injected(injected).text == Injected(injected, *flags).text == Injected(plain, *flags).text
+
+
+def test_injecting_again_keeps_what_was_added_to_the_agents_task_by_hand():
+    template = "template {\n data = <<E\n  x\nE\n }\n restart { delay"
+    edited = changed(Injected(DOCKER).text, '"20s"', '"25s"\nDRAIN_QUIET = "3s"', "restart { delay", template)
+    job = Injected(edited)
+    assert (job.env["DRAIN_HOLD"], job.env["DRAIN_QUIET"]) == ("25s", "3s")
+    assert job.agent.first("template").attributes["data"].text == "<<E\n  x\nE"

@@ -1,95 +1,84 @@
 """Adds the agent's readiness to each service, and keeps what the job's own checks prove.
 
-A check straight on the app fails while the app restarts, and Consul would withdraw an instance that the agent
-is holding. So with a hold the agent makes that check itself, and Consul asks the agent.
+A check on the app itself fails while the app restarts, and Consul would then withdraw an instance whose new
+connections the agent is keeping waiting. So with DRAIN_HOLD the agent makes that check, and Consul asks the
+agent. Where the agent cannot make the same check, the check stays on the app and DRAIN_HOLD stays off.
 """
 
-from agent.inject.nomad.group import Group, Route, sidecar_of
-from agent.inject.nomad.hcl import Attribute, Block, quoted
-from agent.inject.nomad.marks import Changes, block_lines
-from agent.inject.nomad.ports import ADMIN_LABEL
+from collections.abc import Iterator
 
-_READINESS = {"type": '"http"', "port": quoted(ADMIN_LABEL), "path": '"/readyz"', "interval": '"1s"'}
-_MOVABLE = {"name", "type", "port", "path", "interval", "timeout", "method", "protocol"}
+from agent.inject.nomad.group import Group, sidecar_of
+from agent.inject.nomad.job import Add, Change, Set, Stanza, Value
+from agent.inject.nomad.ports import ADMIN_LABEL, is_on_the_allocations_address
+from agent.inject.nomad.routes import Route, can_take_static
+from agent.inject.plan import AppCheck
 
-
-def why_not_movable(group: Group) -> str | None:
-    """Why the agent cannot stand in for the checks that would withdraw the instance, if it cannot."""
-    if any(service in group.app.items for service in group.services):
-        return "Nomad deregisters a task's own service when it restarts the task"
-    http_checks = set()
-    for route, service, check in _withdrawing_checks(group):
-        if len(service.blocks("check")) > 1:
-            return f"the service at line {service.line} has several checks"
-        if reason := _what_is_special(group, route, service, check):
-            return f"the check at line {check.line} {reason}"
-        if check.literal("type") == "http":
-            http_checks.add((route.name, check.literal("path")))
-    return "the app has more than one HTTP check" if len(http_checks) > 1 else None
+_READINESS = {"type": "http", "port": ADMIN_LABEL, "path": "/readyz", "interval": "1s"}
+_MOVABLE = {"name", "type", "port", "path", "interval", "timeout", "method", "protocol", "on_update"}
 
 
-def put_checked_route_first(group: Group) -> None:
-    """A bare path in DRAIN_APP_CHECK is asked of the agent's main port."""
-    checked = [route for route, _, check in _withdrawing_checks(group) if check.literal("type") == "http"]
-    group.routes.sort(key=lambda route: route not in checked)
+def can_move(group: Group, routes: list[Route]) -> bool:
+    """Return True if the agent can stand in for every check that would withdraw the instance."""
+    if any(service in group.app.children for route in routes for service in route.services):
+        return False  # Nomad deregisters a task's own service when it restarts the task.
+    checks = _withdrawing_checks(group, routes)
+    paths = {(route.name, check.text("path")) for route, _, check in checks if check.text("type") == "http"}
+    return len(paths) <= 1 and all(_is_plain(group, *each) for each in checks)
 
 
-def moved_variables(group: Group) -> dict[str, str]:
-    """The settings with which the agent makes the job's HTTP check. It always makes a TCP one."""
-    for _, _, check in _withdrawing_checks(group):
-        if check.literal("type") == "http":
-            names = {"path": "", "interval": "_INTERVAL", "timeout": "_TIMEOUT"}
-            found = {f"DRAIN_APP_CHECK{end}": check.literal(name) for name, end in names.items()}
-            return {name: value for name, value in found.items() if value}
-    return {}
+def http_check(group: Group, routes: list[Route]) -> tuple[Route, AppCheck] | None:
+    """Return the one HTTP check among checks that can move. The agent always makes a TCP one."""
+    for route, _, check in _withdrawing_checks(group, routes):
+        if check.text("type") == "http":
+            interval, timeout = (
+                group.seconds(check, name, "") if name in check else None for name in ("interval", "timeout")
+            )
+            return route, AppCheck(group.known(check, "path"), interval, timeout)
+    return None
 
 
-def wire(group: Group, changes: Changes, *, move: bool, transparent: bool) -> None:
-    for service in group.services:
-        checks = service.blocks("check")
+def add_readiness(group: Group, route: Route, *, move: bool, transparent: bool) -> Iterator[Change]:
+    for service in route.services:
+        checks = service.all("check")
+        readiness: dict[str, Value] = dict(_READINESS)
+        if is_on_the_allocations_address(service):
+            # A check uses the node's address whatever its service says, and such a network may map no ports.
+            readiness["address_mode"] = service.attributes["address_mode"]
         if move and checks and group.is_in_consul(service):
-            _hand_to_agent(group, changes, checks[0])
+            yield from (Set(checks[0], name, value) for name, value in readiness.items())
             continue
-        port = service.attribute("port")
-        for check in checks:
-            # A check with no port follows its service, which is about to lead to the agent.
-            follows = not check.attribute("port") and check.literal("type") != "script"
-            if port and follows and not transparent and not sidecar_of(service):
-                changes.set(check, "port", port.value.text)
-        name = {"name": '"drain-agent"'} if checks else {}
-        changes.add(service, block_lines("check", name | _READINESS | {"timeout": '"1s"'}))
+        if not transparent:
+            yield from _keep_on_the_app(group, route, service)
+        name = {"name": "drain-agent"} if checks else {}
+        yield Add(service, Stanza("check", "", {**name, **readiness, "timeout": "1s"}))
 
 
-def _hand_to_agent(group: Group, changes: Changes, check: Block) -> None:
-    for name, value in _READINESS.items():
-        changes.set(check, name, value)
-    how = "It is DRAIN_APP_CHECK, which must answer 2xx with no redirect"
-    how = how if check.literal("type") == "http" else "The agent connects to the app's port"
-    group.note(f"the check at line {check.line} moved into the agent, and Consul asks /readyz. {how}.")
+def _keep_on_the_app(group: Group, route: Route, service: Stanza) -> Iterator[Change]:
+    """A check with no port follows its service's, which is about to change."""
+    keeps_its_port = sidecar_of(service) and not (route.is_static and can_take_static(group, route))
+    for check in service.all("check"):
+        follows = "port" not in check and check.text("type") != "script" and check.text("expose") != "true"
+        if follows and "port" in service and not keeps_its_port:
+            yield Set(check, "port", service.attributes["port"])
 
 
-def _withdrawing_checks(group: Group) -> list[tuple[Route, Block, Block]]:
+def _withdrawing_checks(group: Group, routes: list[Route]) -> list[tuple[Route, Stanza, Stanza]]:
     """Nomad's own registry lists an instance whatever its checks say, so only Consul's count."""
     return [
         (route, service, check)
-        for route in group.routes
+        for route in routes
         for service in filter(group.is_in_consul, route.services)
-        for check in service.blocks("check")
+        for check in service.all("check")
     ]
 
 
-def _what_is_special(group: Group, route: Route, service: Block, check: Block) -> str | None:
-    for item in check.items:
-        if not isinstance(item, Attribute):
-            return f"has a {item.kind} block"
-        if item.name not in _MOVABLE:
-            return f"sets {item.name}"
-        if item.literal is None and item.name != "name":
-            return f"has a computed {item.name}"
-    kind = check.literal("type")
-    is_plain_get = (check.literal("method") or "GET", check.literal("protocol") or "http") == ("GET", "http")
-    if kind != "tcp" and not (kind == "http" and is_plain_get and (check.literal("path") or "")[:1] == "/"):
-        return "is neither a TCP check nor a plain GET"
-    if group.route_name(check.literal("port") or service.literal("port") or "") != route.name:
-        return "is on another port"
-    return None
+def _is_plain(group: Group, route: Route, service: Stanza, check: Stanza) -> bool:
+    """Return True for a service's only check, if it is a TCP connect or a plain GET on the service's port."""
+    if len(service.all("check")) > 1 or check.children or not check.attributes.keys() <= _MOVABLE:
+        return False
+    if any(check.text(name) is None or check.variables(name) for name in check.attributes if name != "name"):
+        return False
+    is_get = (check.text("method", "GET"), check.text("protocol", "http")) == ("GET", "http")
+    is_http = check.text("type") == "http" and is_get and (check.text("path") or "").startswith("/")
+    port = group.port_name(check.text("port") or service.text("port") or "")
+    return (is_http or check.text("type") == "tcp") and port == route.name

@@ -1,208 +1,161 @@
-"""Reads a group: which task is the app, and by which ports its clients reach it."""
+"""Reads a group: which task is the app, and what kind of network it is in."""
 
 import re
-from dataclasses import dataclass, field
 
-from agent.inject.nomad.hcl import Block, File
+from agent.config.values import duration
+from agent.inject.nomad.job import Stanza
 from agent.inject.refusal import RefusalError
 
-DRIVERS = ("docker", "exec", "raw_exec")
-# A job does not say which protocol a port has, and the agent relays only TCP.
-_UDP_NAMES = {"udp", "dns", "statsd", "syslog", "quic"}
-_SIDE_NAMES = {"admin", "debug", "health", "management", "metrics", "pprof", "prometheus"}
-
-
-@dataclass
-class Route:
-    """One port of the app's, and the services that lead to it."""
-
-    name: str  # its label, or else its number
-    port: Block | None  # its block in the group's network
-    services: list[Block] = field(default_factory=list)
-
-    @property
-    def variable(self) -> str:
-        """The name, fit to be part of a variable's."""
-        return re.sub(r"\W", "_", self.name, flags=re.ASCII)
-
-    @property
-    def is_static(self) -> bool:
-        return bool(self.port and self.port.attribute("static") and self.port.literal("static") != "0")
+DRIVERS = ("docker", "exec", "raw_exec", "java")
+LET_NOMAD_READ_IT = (
+    "Let Nomad work it out, and inject its JSON: `nomad job run -output FILE | drain-agent inject ...`"
+)
+_SIDE_WORDS = {"admin", "debug", "exporter", "health", "management", "metrics", "pprof", "prometheus"}
 
 
 class Group:
-    def __init__(self, file: File, job: Block, block: Block, app_name: str | None) -> None:
-        self.file, self.job, self.block = file, job, block
+    def __init__(self, job: Stanza, stanza: Stanza, app_name: str | None) -> None:
+        self.job, self.stanza = job, stanza
         self.notes: list[str] = []
-        self._refuse_dynamic_blocks()
-        self.network = block.block("network")
-        mode = self.network.required_literal("mode", "host") if self.network else "host"
-        self.has_own_network = mode == "bridge" or mode.startswith("cni/")
-        self.ports = {port.label: port for port in self.network.blocks("port")} if self.network else {}
+        self.defaults_taken: set[str] = set()  # the variables on whose defaults the result depends
+        # A job that comes from Nomad's API also lists the proxies that Nomad has added.
+        self.tasks = [task for task in stanza.all("task") if "kind" not in task]
+        self.network = stanza.first("network")
+        self.ports = {port.label: port for port in self.network.all("port")} if self.network else {}
+        self.mode = self.known(self.network, "mode", "host")
+        self.has_own_network = self.mode == "bridge" or self.mode.startswith("cni/")
         self.app = self._find_app(app_name)
-        self.driver = self.app.required_literal("driver")
-        self.routes = self._find_routes() if mode != "none" else []
+        self.driver = self.known(self.app, "driver")
+        self.config = self.app.first("config") or Stanza("config")
 
     @property
-    def services(self) -> list[Block]:
-        return [service for route in self.routes for service in route.services]
-
-    @property
-    def transparent_proxies(self) -> list[Block]:
+    def transparent_proxies(self) -> list[Stanza]:
         path = ("connect", "sidecar_service", "proxy", "transparent_proxy")
-        return [found for service in self.block.blocks("service") if (found := service.block(*path))]
+        return [found for service in self.stanza.all("service") if (found := service.first(*path))]
 
     def note(self, sentence: str) -> None:
-        self.notes.append(f'Group "{self.block.label}": {sentence}')
+        self.notes.append(f'Group "{self.stanza.label}": {sentence}')
 
-    def refusal(self, cause: str, cure: str) -> RefusalError:
-        return RefusalError(f'Group "{self.block.label}": {cause}', cure)
+    def refusal(self, cause: str, fix: str) -> RefusalError:
+        return RefusalError(f'Group "{self.stanza.label}": {cause}', fix)
 
-    def expected(self, block: Block | None, name: str, default: str) -> str | None:
-        """The value if every variable has its default, or None if only Nomad can work it out."""
-        attribute = block.attribute(name) if block else None
-        return self.file.expected(attribute) if attribute else default
+    def known(self, stanza: Stanza | None, name: str, default: str = "") -> str:
+        """Return a value that the wiring depends on, where a guess could send traffic to the wrong place."""
+        if not stanza:
+            return default
+        if (text := stanza.text(name, default)) is None:
+            raise self.refusal(f"the {stanza.kind}'s {name} is computed.", LET_NOMAD_READ_IT)
+        self.defaults_taken |= stanza.variables(name)
+        return text
 
-    def is_in_consul(self, service: Block) -> bool:
-        return self.expected(service, "provider", "consul") != "nomad"
+    def seconds(self, stanza: Stanza, name: str, default: str) -> float:
+        try:
+            return duration(self.known(stanza, name, default))
+        except ValueError as error:
+            raise self.refusal(f"{name} cannot be read: {error}.", 'Write it like "30s".') from None
 
-    def route_name(self, port: str) -> str:
-        """One name for a port of the app's, whether it is given by its label or by its number."""
+    def is_in_consul(self, service: Stanza) -> bool:
+        return service.text("provider") != "nomad"
+
+    def port_name(self, port: str) -> str:
+        """Return one name for a port, whether it is given by its label, its number or Nomad's variable."""
+        if variable := re.fullmatch(r"\$\{NOMAD_(?:HOST_|ALLOC_)?PORT_(.+)\}", port):
+            spelled = (label for label in self.ports if variable[1] in (label, variable_name(label)))
+            return next(spelled, port)
         if port.isdigit() and self.has_own_network:
-            for label, block in self.ports.items():
-                if port == block.literal("to" if block.attribute("to") else "static"):
-                    return label
+            return next((label for label in self.ports if port == self.inner_number(label)), port)
         return port
+
+    def inner_number(self, label: str) -> str | None:
+        """Return the port on which a task listens inside its network, if that is fixed."""
+        numbers = (self.ports[label].text(name) or "" for name in ("to", "static"))
+        return next((number for number in numbers if number.isdigit() and number != "0"), None)
+
+    def owner_of(self, label: str) -> Stanza | None:
+        """Return the task that publishes this port or is told to listen on it. The app comes first."""
+        return next((task for task in (self.app, *self.tasks) if _claims(task, label)), None)
 
     def refuse_what_is_unsafe(self) -> None:
         if self.driver not in DRIVERS:
             raise self.refusal(
-                f'task "{self.app.label}" has the driver "{self.driver}", not one of {", ".join(DRIVERS)}.',
-                "Add the agent by hand, or choose another group's task with --app.",
+                f'task "{self.app.label}" has the driver "{self.driver}", and inject has no agent for it.',
+                f"Run the app with one of these: {', '.join(DRIVERS)}.",
             )
-        if not (config := self.app.block("config")):
+        if not self.config.origin:
             raise self.refusal(f'task "{self.app.label}" has no config block.', "Give it one.")
-        allowed = ("",) if self.has_own_network else ("", "host", "bridge")
-        if config.required_literal("network_mode") not in allowed:
+        if self.known(self.config, "network_mode") not in (
+            ("",) if self.has_own_network else ("", "host", "bridge", "default")
+        ):
             raise self.refusal(
                 "the app's network_mode puts it in a network that the agent would not share.",
-                'Remove it, and give the group `network { mode = "bridge" }`.',
+                'Remove network_mode, and set `mode = "bridge"` in the group\'s network block.',
             )
-        for task in self.block.blocks("task"):
-            if task is not self.app and task.required_literal("leader") == "true":
+        for task in self.tasks:
+            if task is not self.app and self.known(task, "leader") == "true":
                 raise self.refusal(
                     f'task "{task.label}" is the leader, and the agent must be, to stop before the app.',
                     "Remove `leader` from that task.",
                 )
-        for service in self.services:
-            self._refuse_unsafe_service(service)
 
-    def _refuse_unsafe_service(self, service: Block) -> None:
-        where = f"the service at line {service.line}"
-        if service.block("check_restart"):
-            raise self.refusal(
-                f"the check_restart of {where} would cover the agent's check too, which a drain fails.",
-                "Move check_restart into the service's own check block.",
-            )
-        if service.required_literal("address_mode") == "driver":
-            raise self.refusal(
-                f"{where} has the address of the app's container, where the agent does not listen.",
-                'Move it into the group, with `network { mode = "bridge" }` and address_mode = "alloc".',
-            )
-        if service in self.app.items and not self.is_in_consul(service):
-            raise self.refusal(
-                f"Nomad would list {where} until the app stops, which is after the agent has gone.",
-                "Move the service block from the task into the group.",
-            )
-
-    def _refuse_dynamic_blocks(self) -> None:
-        for item in self.block.walk():
-            wiring = ("task", "network", "port", "service", "check", "connect")
-            if isinstance(item, Block) and item.kind == "dynamic" and item.label in wiring:
-                raise self.refusal(
-                    f'line {item.line} makes "{item.label}" blocks that only Nomad can work out.',
-                    "Write those blocks out.",
-                )
-
-    def _find_app(self, name: str | None) -> Block:
-        tasks = self.block.blocks("task")
-        main = [task for task in tasks if not task.block("lifecycle")]
-        served = [task for task in main if task.blocks("service") or self._serves_a_group_service(task)]
-        for candidates in ([task for task in tasks if task.label == name], main, served):
+    def _find_app(self, name: str | None) -> Stanza:
+        main = [task for task in self.tasks if not task.first("lifecycle")]
+        served = [task for task in self.tasks if self._has_clients(task, is_only_main=main == [task])]
+        for candidates in (
+            [task for task in self.tasks if task.label == name],
+            [task for task in served if task in main],
+            served,
+            main,
+            [task for task in main if any(_claims(task, label) for label in self.ports)],
+        ):
             if len(candidates) == 1:
                 return candidates[0]
-        names = ", ".join(task.label for task in main or tasks) or "none"
-        raise self.refusal(f"it is not clear which task is the app. It has: {names}.", "Name it with --app.")
-
-    def _serves_a_group_service(self, task: Block) -> bool:
-        return any(
-            service.literal("task") == task.label or _claims(task, service.literal("port") or "")
-            for service in self.block.blocks("service")
+        candidates = served or main or self.tasks
+        raise self.refusal(
+            f"it is not clear which task is the app: {', '.join(task.label for task in candidates)}.",
+            f"Name the one that clients connect to, as in --app {candidates[0].label}",
         )
 
-    def _belongs_elsewhere(self, label: str) -> bool:
-        return not _claims(self.app, label) and any(_claims(t, label) for t in self.block.blocks("task"))
-
-    def _find_routes(self) -> list[Route]:
-        routes: dict[str, Route] = {}
-        for service in self.block.blocks("service") + self.app.blocks("service"):
-            if name := self._port_of(service):
-                routes.setdefault(name, Route(name, self.ports.get(name))).services.append(service)
-        found = list(routes.values())
-        for label, port in self.ports.items():
-            # Clients find a static port without a service. So they must any port, in a group that has none.
-            route = Route(label, port)
-            is_direct = not routes or (route.is_static and self.has_own_network)
-            if is_direct and label not in routes and not self._belongs_elsewhere(label):
-                found.append(route)
-        tcp = [route for route in found if not _words(route.name) & _UDP_NAMES]
-        chosen = [route for route in tcp if not _words(route.name) & _SIDE_NAMES] or tcp
-        for route in found:
-            if route not in chosen:
-                self.note(f'port "{route.name}" stays direct: by its name, it is not for TCP clients.')
-        return chosen
-
-    def _port_of(self, service: Block) -> str | None:
-        """The app's port that this service leads to, if it leads to one."""
-        if service.literal("task") not in (None, self.app.label) and not sidecar_of(service):
-            return None
-        proxy = service.block("connect", "sidecar_service", "proxy")
-        port = (proxy and proxy.required_literal("local_service_port")) or service.required_literal("port")
-        name = self.route_name(port)
-        if not port or service.block("connect", "gateway"):
-            return None
-        if service.literal("task") != self.app.label and self._belongs_elsewhere(name):
-            self.note(
-                f'port "{name}" stays direct, since another task names it. '
-                f'If it is the app\'s, give its service `task = "{self.app.label}"`.'
-            )
-            return None
-        if not port.isdigit() and port not in self.ports:
-            raise self.refusal(
-                f'the service at line {service.line} names the port "{port}", which the group does not have.',
-                "Declare it in the group's network block.",
-            )
-        if sidecar_of(service):
-            return name
-        is_inside = service.required_literal("address_mode") in ("alloc", "driver")
-        if self.transparent_proxies or (port.isdigit() and not is_inside):
-            self.note(f"the service at line {service.line} stays direct, and is not drained.")
-            return None
-        return name
+    def _has_clients(self, task: Stanza, is_only_main: bool) -> bool:
+        """Return True if a service leads to this task, on a port that is not for metrics or the like."""
+        services = task.all("service")
+        for service in self.stanza.all("service"):
+            port = self.port_name(service.text("port") or "")
+            owners = [each for each in self.tasks if each.label == service.text("task")]
+            owners = owners or [each for each in self.tasks if _claims(each, port)]
+            if task in owners or (is_only_main and not owners):
+                services.append(service)
+        return any("port" in each and not side_word(each.text("port") or "") for each in services)
 
 
-def sidecar_of(service: Block) -> Block | None:
-    return service.block("connect", "sidecar_service")
+def sidecar_of(service: Stanza) -> Stanza | None:
+    return service.first("connect", "sidecar_service")
 
 
-def _words(name: str) -> set[str]:
-    return set(re.split(r"[^a-z]+", name.lower()))
+def named(service: Stanza) -> str:
+    """Return what a message calls this service."""
+    name = service.text("name")
+    return f'service "{name}"' if name else f'the service on port "{service.text("port")}"'
 
 
-def _claims(task: Block, label: str) -> bool:
-    """Whether the task publishes this port, or is told to listen on it."""
-    ports = config.attribute("ports") if (config := task.block("config")) else None
-    if ports and f'"{label}"' in ports.value.text:
+def variable_name(label: str) -> str:
+    return re.sub(r"\W", "_", label, flags=re.ASCII)
+
+
+def words(label: str) -> set[str]:
+    return set(re.split(r"[^a-z]+", label.lower()))
+
+
+def side_word(label: str) -> str | None:
+    """Return the word which shows that a port is for operators, not for the app's clients."""
+    return min(words(label) & _SIDE_WORDS, default=None)
+
+
+def _claims(task: Stanza, label: str) -> bool:
+    config = task.first("config") or Stanza("config")
+    published = config.value("ports")
+    if (isinstance(published, list) and label in published) or label in config.mapping("port_map"):
+        return True
+    if any(service.text("port") == label for service in task.all("service")):
         return True
     variable = re.sub(r"\W", "[-_]", label)
-    return bool(label and re.search(rf"NOMAD_PORT_{variable}(?![\w-])", task.inside.text))
+    return bool(label and re.search(rf"NOMAD_PORT_{variable}(?![\w-])", task.source))

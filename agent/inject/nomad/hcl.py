@@ -1,6 +1,5 @@
-"""A job file as blocks and attributes that know where they stand in the text."""
+"""Parses HCL into blocks and attributes that know their positions in the text."""
 
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -10,7 +9,7 @@ from tree_sitter import Language, Node, Parser
 
 from agent.inject.refusal import RefusalError
 
-MAX_CHARACTERS = 1024 * 1024
+MAX_CHARACTERS = 2 * 1024 * 1024
 MAX_DEPTH = 64
 MARK = "drain-agent"
 _RENDER_FIRST = "Render it first, as with `nomad-pack render` or `levant render`, and pass the result."
@@ -35,14 +34,6 @@ class Attribute:
     def end(self) -> int:
         return self.value.end
 
-    @property
-    def literal(self) -> str | None:
-        """The value, if it is a plain string, number or boolean."""
-        if re.fullmatch(r"\d{1,18}|true|false", text := self.value.text):
-            return text
-        plain = re.fullmatch(r'"([^"\\]*)"', text)
-        return plain[1] if plain and "${" not in text and "%{" not in text else None
-
 
 @dataclass(eq=False)
 class Block:
@@ -60,33 +51,8 @@ class Block:
     def blocks(self, kind: str) -> list["Block"]:
         return [item for item in self.items if isinstance(item, Block) and item.kind == kind]
 
-    def block(self, *kinds: str) -> "Block | None":
-        """The first block of the first kind, the first of the second kind within that, and so on."""
-        found = self
-        for kind in kinds:
-            if not (candidates := found.blocks(kind)):
-                return None
-            found = candidates[0]
-        return found
-
     def attribute(self, name: str) -> Attribute | None:
         return next((item for item in self.items if isinstance(item, Attribute) and item.name == name), None)
-
-    def literal(self, name: str) -> str | None:
-        """None if the attribute is missing or computed."""
-        attribute = self.attribute(name)
-        return attribute.literal if attribute else None
-
-    def required_literal(self, name: str, default: str = "") -> str:
-        """For a value that the wiring depends on, where a guess could send traffic to the wrong place."""
-        if not (attribute := self.attribute(name)):
-            return default
-        if attribute.literal is None:
-            raise RefusalError(
-                f"Line {attribute.line}: {self.kind}'s {name} is computed, and the wiring depends on it.",
-                "Write its value out.",
-            )
-        return attribute.literal
 
     def walk(self) -> Iterator["Block | Attribute"]:
         for item in self.items:
@@ -101,27 +67,11 @@ class File:
     root: Block
     marks: list[Span]  # the comments that hold MARK, in order
 
-    def expected(self, attribute: Attribute) -> str | None:
-        """Its literal value, or the default of the variable or the local that it names."""
-        source: Attribute | None = attribute
-        scope, _, name = attribute.value.text.partition(".")
-        if scope == "var":
-            found = [each.attribute("default") for each in self.root.blocks("variable") if each.label == name]
-            found += [each.attribute(name) for each in self.root.blocks("variables")]
-            source = next(filter(None, found), None)
-        elif scope == "local":
-            source = next(filter(None, (each.attribute(name) for each in self.root.blocks("locals"))), None)
-        return source.literal if source else None
-
-
-def quoted(value: str) -> str:
-    """An HCL string. Only a plain `${name}` stays live, for Nomad to fill in."""
-    text = json.dumps(value, ensure_ascii=False).replace("%{", "%%{")
-    return re.sub(r"\$\{(?![A-Za-z_][\w.-]*\})", "$${", text)
-
 
 def parse(text: str) -> File:
-    _refuse_excess(text)
+    if len(text) > MAX_CHARACTERS:
+        raise RefusalError("The job is larger than 2 MiB.", "Load long templates with file().")
+    refuse_deep_nesting(text)
     # With one byte for each character, the parser's positions are positions in the text.
     stand_in = re.sub(r"[^\x00-\x7f]", "x", text).encode()
     tree = Parser(Language(tree_sitter_hcl.language())).parse(stand_in)
@@ -138,7 +88,7 @@ def parse(text: str) -> File:
 
 
 def refuse_unrendered(block: Block) -> None:
-    """Levant's and Nomad Pack's actions are valid HCL when they stand inside quotes."""
+    """Refuse Levant's and Nomad Pack's actions, which are valid HCL when they stand inside quotes."""
     for item in block.items:
         if isinstance(item, Block) and item.kind != "template":
             _refuse_action(item.label, item.line)
@@ -153,9 +103,7 @@ def _refuse_action(text: str, line: int) -> None:
         raise RefusalError(f"Line {line} is part of a template that is not rendered.", _RENDER_FIRST)
 
 
-def _refuse_excess(text: str) -> None:
-    if len(text) > MAX_CHARACTERS:
-        raise RefusalError("The job is larger than 1 MiB.", "Load long templates with file().")
+def refuse_deep_nesting(text: str) -> None:
     depth = 0
     for bracket in re.finditer(r"[][{}()]", text):
         depth = depth + 1 if bracket[0] in "[{(" else max(depth - 1, 0)
@@ -164,7 +112,9 @@ def _refuse_excess(text: str) -> None:
 
 
 def _too_deep(line: int) -> RefusalError:
-    return RefusalError(f"Line {line} is nested more than {MAX_DEPTH} deep.", "Simplify the job.")
+    return RefusalError(
+        f"Line {line} is nested more than {MAX_DEPTH} deep.", "Load deeply nested data with file()."
+    )
 
 
 def _unreadable(text: str, broken: Node) -> RefusalError:
@@ -174,7 +124,9 @@ def _unreadable(text: str, broken: Node) -> RefusalError:
         line = text.count("\n", 0, action.start()) + 1
         cause = f"The job is not valid HCL, and line {line} looks like a template that is not rendered."
         return RefusalError(cause, _RENDER_FIRST)
-    return RefusalError(f"The job is not valid HCL from line {line} on.", "`nomad job validate` says why.")
+    return RefusalError(
+        f"The job is not valid HCL from line {line} on.", "Correct what `nomad job validate` reports."
+    )
 
 
 def _span(node: Node, text: str) -> Span:

@@ -4,6 +4,7 @@
     port = "drain_http" /* drain-agent: was "http" */    this value replaced another
     args = ["new", /* drain-agent: up to here */ "old"]  what stands before the comment is new
     env { # drain-agent: was {}                       this block stood on one line
+    # drain-agent: moved |  check_restart {           this line was here, and a copy is elsewhere
 
 Users' files hold these comments, so a later version must go on reading them.
 """
@@ -13,34 +14,19 @@ import re
 from collections import defaultdict
 
 from agent.inject.edits import Edit, apply
-from agent.inject.nomad.hcl import MARK, Attribute, Block, File, Span, parse
+from agent.inject.nomad.hcl import Attribute, Block, File, Span, parse
 from agent.inject.refusal import RefusalError
 
 ADDED = "# added by drain-agent"
 UP_TO_HERE = "/* drain-agent: up to here */"
 _WAS = re.compile(r"/\* drain-agent: was (.*) \*/", re.DOTALL)
 _WAS_ONE_LINE = re.compile(r"# drain-agent: was \{(.*)\}\s*")
+_MOVED = "# drain-agent: moved |"
 _ITS_ATTRIBUTE = "..."
 INDENT = "  "
 
 
-def block_lines(head: str, *parts: dict[str, str] | list[str]) -> list[str]:
-    """A block as `nomad fmt` lays it out. A part is some attributes, or the lines of an inner block."""
-    lines: list[str] = []
-    for part in parts:
-        if isinstance(part, dict):
-            width = max(map(len, part), default=0)
-            lines += [f"{name:{width}} = {value}" for name, value in part.items()]
-        else:
-            lines += part
-    if not lines:
-        return [f"{head} {{}}"]
-    if len(lines) == 1 and any(isinstance(part, dict) and part for part in parts):
-        return [f"{head} {{ {lines[0]} }}"]
-    return [f"{head} {{", *(INDENT + line for line in lines), "}"]
-
-
-class Changes:
+class Editor:
     def __init__(self, file: File) -> None:
         self._text = file.text
         self._edits: list[Edit] = []
@@ -71,6 +57,17 @@ class Changes:
     def wrap(self, attribute: Attribute, function: str, first_argument: str) -> None:
         self._insert(attribute.value.start, f"{function}({first_argument}, {UP_TO_HERE} ", attribute)
         self._edits.append(Edit(attribute.end, attribute.end, ")"))
+
+    def comment_out(self, block: Block) -> None:
+        start, end = _line_start(self._text, block.start), self._text.index("\n", block.end)
+        margin, rest = self._text[start : block.start], self._text[block.end : end].strip()
+        if margin.strip() or (rest and not rest.startswith(("#", "//"))):
+            raise RefusalError(
+                f"Line {block.line}: the {block.kind} block must move, and shares a line with other text.",
+                "Give it lines of its own.",
+            )
+        lines = self._text[start:end].split("\n")
+        self._edits.append(Edit(start, end, "\n".join(margin + _MOVED + line for line in lines)))
 
     def result(self) -> str:
         additions = [edit for block, lines in self._additions.items() for edit in self._append(block, lines)]
@@ -108,18 +105,20 @@ class Changes:
         ]
 
 
-def undo(text: str) -> str:
-    """The text without the marked changes. A block can be closed up only once its additions are gone."""
-    if MARK not in text:
-        return text
-    file = parse(text)
+def undo(file: File) -> str:
+    """Return the text without the marked changes. A block can be closed up only after its additions go."""
+    text = file.text
     edits = _Undoing(file).within(file.root)
     if not edits:
         return text
     file = parse(apply(text, edits))
     undoing = _Undoing(file)
     blocks = (item for item in file.root.walk() if isinstance(item, Block))
-    return apply(file.text, [edit for block in blocks for edit in undoing.close_up(block)])
+    edits = [edit for block in blocks for edit in undoing.close_up(block)]
+    for mark in file.marks:
+        if mark.text.startswith(_MOVED):
+            edits.append(Edit(_line_start(file.text, mark.start), mark.start + len(_MOVED)))
+    return apply(file.text, edits)
 
 
 class _Undoing:
@@ -153,7 +152,7 @@ class _Undoing:
         return self._comments[first:last]
 
     def _comment_after(self, position: int) -> Span | None:
-        """The comment that comes next on the same line, with only blanks before it."""
+        """Return the comment that comes next on the same line, with only blanks before it."""
         found = self._comments_from(position, self._text.find("\n", position))
         return found[0] if found and not self._text[position : found[0].start].strip() else None
 
@@ -198,6 +197,6 @@ def _indent_at(text: str, position: int) -> str:
 
 
 def _indented(line: str, margin: str, step: str) -> str:
-    """One of our lines, with the file's own kind of indentation."""
+    """Indent one of our lines in the file's own style."""
     bare = line.lstrip(" ")
     return line and margin + step * ((len(line) - len(bare)) // len(INDENT)) + bare

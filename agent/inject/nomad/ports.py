@@ -1,126 +1,171 @@
-"""Gives the agent ports of its own and leads the clients there. The app keeps the ports that it has."""
+"""Gives the agent ports of its own and leads the clients there. The app listens where it did."""
 
-import itertools
 import re
 from collections.abc import Iterator
 
-from agent.inject.nomad.group import Group, Route, sidecar_of
-from agent.inject.nomad.hcl import quoted
-from agent.inject.nomad.marks import Changes, block_lines
+from agent.inject.nomad.group import Group, named, sidecar_of, variable_name
+from agent.inject.nomad.job import Add, Change, Merge, Prepend, Set, Stanza, Value
+from agent.inject.nomad.routes import HELD_BY_THE_APP, Route, can_take_static
+from agent.inject.plan import AppPort
 
 ADMIN_LABEL = "drain"
-_ADMIN_PORT = 7711
-_FIRST_LISTENER = 7710
-_CONSUL_PORT = "8500"
+_CONSUL_PORT = 8500
+_LOOPBACK = "127.0.0.1"
+_FIRST_UNPRIVILEGED_PORT = 1024
 
 
-def wire(group: Group, changes: Changes, transparent: bool) -> dict[str, str]:
-    """Returns the agent's variables for its ports."""
-    free = _free_numbers(group, _FIRST_LISTENER)
-    variables: dict[str, str] = {}
-    for index, route in enumerate(group.routes):
-        prefix = f"DRAIN_PORTS__{_setting_name(route)}__" if index else "DRAIN_"
-        number = next(free)
-        listen = str(number) if transparent else _lead_to_agent(group, changes, route, number)
-        variables |= {f"{prefix}LISTEN": listen, f"{prefix}APP_ADDRESS": _app_address(group, route)}
-    return variables | _add_admin_port(group, changes, free)
-
-
-def _setting_name(route: Route) -> str:
-    name = re.sub(r"_+", "_", route.variable).strip("_").upper()
-    return name if name[:1].isalpha() and name != "MAIN" else f"APP_{name}"
-
-
-def _free_numbers(group: Group, first: int) -> Iterator[int]:
-    taken = {str(_ADMIN_PORT), *re.findall(r"\d+", group.block.inside.text)}
-    return (number for number in itertools.count(first) if str(number) not in taken)
-
-
-def _app_address(group: Group, route: Route) -> str:
-    if not route.port:
-        return route.name
-    if not re.fullmatch(r"[\w-]+", route.name, re.ASCII):
+def app_port(group: Group, route: Route) -> AppPort:
+    if route.port and not re.fullmatch(r"[\w-]+", route.name, re.ASCII):
         raise group.refusal(
             f'Nomad has no variable for the port "{route.name}".', "Use a label like my_port."
         )
-    # On the host's network, this is the address at which the service has been reaching the app.
-    # An env block knows the port by its label as written, dashes included.
-    return f"${{NOMAD_{'PORT' if group.has_own_network else 'ADDR'}_{route.name}}}"
-
-
-def _lead_to_agent(group: Group, changes: Changes, route: Route, number: int) -> str:
-    """Returns the address on which the agent must listen."""
-    label = f"{ADMIN_LABEL}_{route.variable}"
-    plain = [service for service in route.services if not sidecar_of(service)]
-    for service in route.services:
-        if not (sidecar := sidecar_of(service)):
-            changes.set(service, "port", quoted(label))
-        elif proxy := sidecar.block("proxy"):
-            changes.set(proxy, "local_service_port", str(number))
-        else:
-            changes.add(sidecar, block_lines("proxy", {"local_service_port": str(number)}))
-    if route.services and not plain and not route.is_static:
-        group.note(f"Envoy reaches the app's port {route.name} through the agent.")
-        return f"127.0.0.1:{number}"
-    _add_port(group, changes, label, _take_static(group, changes, route), number, like=route)
-    _explain(group, route, label)
-    return str(number) if group.has_own_network else f"${{NOMAD_ADDR_{label}}}"
-
-
-def _take_static(group: Group, changes: Changes, route: Route) -> dict[str, str]:
-    """Clients know a static port by its number, so it must lead to the agent wherever it can."""
-    static = route.port.attribute("static") if route.port and route.is_static else None
-    if not route.port or not static:
-        return {}
-    if group.has_own_network:
-        changes.set(route.port, "static", "0")
-        if not route.port.attribute("to"):
-            changes.set(route.port, "to", static.value.text)
-        group.note(f'the static port of "{route.name}" leads to the agent. Only TCP gets through it.')
-        return {"static": static.value.text}
-    cure = 'Give the group `network { mode = "bridge" }`, where the agent can take a static port over.'
-    if not route.services:
-        raise group.refusal(f'the app holds the static port "{route.name}", and has no service.', cure)
-    group.note(f'clients that use the static port "{route.name}" and not the service are not drained. {cure}')
-    return {}
-
-
-def _explain(group: Group, route: Route, label: str) -> None:
-    if not route.services and not route.is_static:
-        group.note(
-            f'no service names port "{route.name}". Only clients of the new port "{label}" are drained.'
-        )
-    elif not all(map(sidecar_of, route.services)):
-        group.note(f'the service has the agent\'s port "{label}". The app keeps port "{route.name}".')
-    spellings = route.variable.replace("_", "[-_]")
-    if re.search(rf"NOMAD_(HOST_PORT|HOST_ADDR|ADDR)_{spellings}\b", group.block.inside.text) or any(
-        re.search(rf"NOMAD_PORT_{spellings}\b|server\.port=", each.inside.text) for each in route.services
-    ):
-        group.note(
-            f'if a tag or a variable tells clients of port "{route.name}", give them "{label}" instead.'
-        )
-
-
-def _add_admin_port(group: Group, changes: Changes, free: Iterator[int]) -> dict[str, str]:
-    number = next(free) if str(_ADMIN_PORT) in group.block.inside.text else _ADMIN_PORT
-    _add_port(group, changes, ADMIN_LABEL, {}, number, like=group.routes[0])
-    for proxy in group.transparent_proxies:
-        changes.prepend(proxy, "exclude_inbound_ports", [quoted(str(number))])
-        changes.prepend(proxy, "exclude_outbound_ports", [_CONSUL_PORT])
-        group.note("the mesh's transparent proxy lets the agent's check in, and its calls to Consul out.")
     if not group.has_own_network:
-        return {"DRAIN_ADMIN_LISTEN": f"${{NOMAD_ADDR_{ADMIN_LABEL}}}"}
-    return {} if number == _ADMIN_PORT else {"DRAIN_ADMIN_LISTEN": str(number)}
+        # On the node's network, this is the address at which clients have been reaching the app.
+        # An env block knows a port by its label as written, dashes included.
+        address = f"${{NOMAD_ADDR_{route.name}}}" if route.port else route.name
+        return AppPort(route.name, address, listen=f"${{NOMAD_ADDR_{_label(route)}}}")
+    address = f"${{NOMAD_PORT_{route.name}}}" if route.port else route.name
+    if host := _local_service_address(group, route):
+        address = f"[{host}]:{address}" if ":" in host else f"{host}:{address}"
+    return AppPort(route.name, address, is_local_only=route.is_mesh_only)
 
 
-def _add_port(
-    group: Group, changes: Changes, label: str, attributes: dict[str, str], number: int, like: Route
-) -> None:
-    if label in group.ports or not group.network:
-        cause = f'the agent needs a port named "{label}" in the network block.'
-        raise group.refusal(cause, "Give the group a network block in which that name is free.")
+def numbers_in_use(group: Group) -> frozenset[int]:
+    """Return every number in the group, since any of them could be a port that a task listens on."""
+    declared = " ".join(group.inner_number(label) or "" for label in group.ports)
+    return frozenset(map(int, re.findall(r"(?<!\d)\d{4,5}(?!\d)", f"{group.stanza.source} {declared}")))
+
+
+def needs_a_privileged_port(group: Group, routes: list[Route]) -> bool:
+    numbers = (group.known(route.port, "static") for route in routes if _takes_static(group, route))
+    return not group.has_own_network and any(
+        number.isdigit() and int(number) < _FIRST_UNPRIVILEGED_PORT for number in numbers
+    )
+
+
+def lead_to_agent(group: Group, route: Route, number: int) -> Iterator[Change]:
+    label = _label(route)
+    for service in route.services:
+        if sidecar := sidecar_of(service):
+            yield from _point_envoy(sidecar, number)
+        elif group.known(service, "address_mode") == "driver":
+            raise group.refusal(
+                f"{named(service)} has the address of the app's container, where the agent does not listen.",
+                "Remove its address_mode, and give it the label of a port that the task publishes.",
+            )
+        else:
+            yield Set(service, "port", label)
+    if route.is_mesh_only:
+        return
+    attributes: dict[str, Value] = {}
+    if route.port and _takes_static(group, route):
+        attributes["static"] = route.port.attributes["static"]
+        yield from _give_up_static(group, route, route.port)
+    yield _add_port(group, label, attributes, number, like=route)
+    _say_who_stays_direct(group, route)
+
+
+def add_admin_port(group: Group, routes: list[Route], number: int) -> Iterator[Change]:
+    yield _add_port(group, ADMIN_LABEL, {}, number, like=routes[0])
+    for proxy in group.transparent_proxies:
+        yield Prepend(proxy, "exclude_inbound_ports", [str(number)])
+        yield Prepend(proxy, "exclude_outbound_ports", [_CONSUL_PORT])
+    # Prometheus finds the agent by this key, as it finds one that registers its service itself.
+    services = [each for route in routes for each in route.services] + group.stanza.all("service")
+    for service in [each for each in services if group.is_in_consul(each) and "address" not in each][:1]:
+        port = (
+            str(number) if is_on_the_allocations_address(service) else f"${{NOMAD_HOST_PORT_{ADMIN_LABEL}}}"
+        )
+        for kind in ("meta", "canary_meta"):
+            if kind == "meta" or kind in service or service.mapping(kind):
+                yield Merge(service, kind, {"drain_agent_admin_port": port})
+
+
+def is_on_the_allocations_address(service: Stanza) -> bool:
+    return (service.text("address_mode") or "").startswith("alloc")
+
+
+def _label(route: Route) -> str:
+    return f"{ADMIN_LABEL}_{variable_name(route.name)}"
+
+
+def _takes_static(group: Group, route: Route) -> bool:
+    """Clients know a static port by its number, so it must lead to the agent wherever it can."""
+    return route.is_static and can_take_static(group, route)
+
+
+def _local_service_address(group: Group, route: Route) -> str | None:
+    for service in route.services:
+        host = group.known(service.first("connect", "sidecar_service", "proxy"), "local_service_address")
+        if host in ("", _LOOPBACK, "localhost", "0.0.0.0"):
+            continue
+        if host == "::1" or host.startswith("127."):
+            return host
+        raise group.refusal(
+            f"the local_service_address of {named(service)} leads out of the allocation, past the agent.",
+            "Remove it, and let the app listen on 127.0.0.1 or on all addresses.",
+        )
+    return None
+
+
+def _point_envoy(sidecar: Stanza, number: int) -> Iterator[Change]:
+    if not (proxy := sidecar.first("proxy")):
+        yield Add(sidecar, Stanza("proxy", "", {"local_service_port": number}))
+        return
+    yield Set(proxy, "local_service_port", number)
+    if proxy.text("local_service_address", _LOOPBACK) != _LOOPBACK:
+        yield Set(proxy, "local_service_address", _LOOPBACK)
+
+
+def _give_up_static(group: Group, route: Route, port: Stanza) -> Iterator[Change]:
+    yield Set(port, "static", 0)
+    if port.text("to", "0") in ("0", "-1"):
+        yield Set(port, "to", port.attributes["static"])
+    for service in filter(_has_an_exposed_check, route.services):
+        # A server looks up where an exposed check leads, and cannot for a port that is dynamic.
+        if service.text("port") == route.name:
+            yield Set(service, "port", group.inner_number(route.name) or group.known(port, "static"))
+    group.note(
+        f'the static port of "{route.name}" now leads to the agent, which relays only TCP. '
+        'If UDP arrives there too, put "udp" in the label.'
+    )
+
+
+def _has_an_exposed_check(service: Stanza) -> bool:
+    return any(check.text("expose") == "true" for check in service.all("check"))
+
+
+def _say_who_stays_direct(group: Group, route: Route) -> None:
+    if route.is_static and not _takes_static(group, route):
+        group.note(f'only clients of the service on port "{route.name}" are drained: {HELD_BY_THE_APP}')
+    elif not route.services and not route.is_static:
+        group.note(f'port "{route.name}" has no service. Send its clients to the new port "{_label(route)}".')
+    spellings = variable_name(route.name).replace("_", "[-_]")
+    is_told = re.search(
+        rf"NOMAD_(HOST_PORT|HOST_ADDR|ADDR|PORT)_{spellings}\b|server\.port=", _registered(route)
+    )
+    if is_told and not _takes_static(group, route):
+        group.note(
+            f'a service\'s tags or meta give out port "{route.name}", and clients that go by them are not '
+            f"drained. Take that out, so that they use the service's own port."
+        )
+
+
+def _registered(route: Route) -> str:
+    """Return the text of what the services tell their clients, apart from the port."""
+    kinds = ("tags", "canary_tags", "meta", "canary_meta")
+    return str([(each.attributes.get(kind), each.mapping(kind)) for each in route.services for kind in kinds])
+
+
+def _add_port(group: Group, label: str, attributes: dict[str, Value], number: int, like: Route) -> Add:
+    if not group.network:
+        raise group.refusal("it has no network block.", 'Give it `network { mode = "bridge" }`.')
+    if label in group.ports:
+        raise group.refusal(
+            f'the agent needs the label "{label}" for a port.', "Give that port another label."
+        )
     if group.has_own_network:
-        attributes = attributes | {"to": str(number)}
-    if like.port and (network := like.port.attribute("host_network")):
-        attributes = attributes | {"host_network": network.value.text}
-    changes.add(group.network, block_lines(f"port {quoted(label)}", attributes))
+        attributes = attributes | {"to": number}
+    if like.port and "host_network" in like.port:
+        attributes = attributes | {"host_network": like.port.attributes["host_network"]}
+    return Add(group.network, Stanza("port", label, attributes))

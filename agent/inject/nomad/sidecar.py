@@ -1,112 +1,150 @@
-"""Adds the agent to one group."""
+"""Adds the agent to one group: reads the facts, asks for the plan, and lists the changes."""
 
-import math
-import re
-from collections.abc import Mapping
+from collections.abc import Iterator
+from dataclasses import replace
 
-from agent.config.settings import Settings
-from agent.inject.nomad import app, checks, ports, tasks, timing
+from agent.inject.nomad import checks, earlier, launcher, ports, tasks, timing
 from agent.inject.nomad.group import Group
-from agent.inject.nomad.marks import Changes
+from agent.inject.nomad.image import ImageCommand
+from agent.inject.nomad.job import AGENT_TASK, Add, Change, Set, Stanza
+from agent.inject.nomad.routes import Route
 from agent.inject.options import Options, names_tls_file, settings_of
+from agent.inject.plan import AppCheck, Facts, Plan, Platform, plan
+from agent.inject.refusal import RefusalError
 
 
-def add(group: Group, changes: Changes, options: Options) -> None:
+def add(
+    group: Group, routes: list[Route], options: Options, image: ImageCommand | None, before: earlier.Earlier
+) -> Iterator[Change]:
     group.refuse_what_is_unsafe()
     if options.transparent:
-        _refuse_unless_steerable(group)
-    # The stop signal is the launcher's business, and the agent's own must stay as it is.
-    given = {name: value for name, value in options.variables.items() if name != "DRAIN_STOP_SIGNAL"}
-    no_launcher = app.why_no_launcher(group)
-    holding, moves_checks = _choose_hold(group, given, has_launcher=not no_launcher)
+        _refuse_unless_redirectable(group)
+    has_launcher = launcher.is_possible(group, image)
+    moves_checks, checked = _choose_hold(group, routes, options, has_launcher)
+    # The agent asks its first port for DRAIN_APP_CHECK.
+    routes = sorted(routes, key=lambda route: not checked or route is not checked[0])
+    planned = _plan(group, routes, options, moves_checks, checked[1] if checked else None)
 
-    checks.put_checked_route_first(group)
-    variables = ports.wire(group, changes, options.transparent)
-    variables |= {"DRAIN_TRANSPARENT": "true"} if options.transparent else {"DRAIN_APP_SOURCE": "local"}
-    variables |= holding | timing.pace(group) | _consul_variables(group) | given
-    checks.wire(group, changes, move=moves_checks, transparent=options.transparent)
-
-    settings = _settings(variables)
-    if (needed := timing.timeout_for(group, settings.min_delay)) > settings.timeout:
-        if "DRAIN_TIMEOUT" in given:
-            group.note(
-                f"DRAIN_TIMEOUT cuts requests that the app's kill_timeout allowed. {needed}s would not."
-            )
-        else:
-            variables["DRAIN_TIMEOUT"] = f"{needed}s"
-            settings = _settings(variables)
-    agent_seconds = math.ceil(settings.kill_timeout)
-
-    if no_launcher:
-        timing.check_kill_timeout(group, agent_seconds)
-        group.note(
-            "stops and updates drain, but restarts (`alloc restart`, a changed template, check_restart) cut "
-            f'the open connections. Task "{group.app.label}" cannot have the launcher: {no_launcher}'
-        )
-    else:
-        app_seconds = math.ceil(agent_seconds + timing.app_stop_seconds(group))
-        timing.check_kill_timeout(group, app_seconds)
-        changes.set(group.app, "kill_timeout", f'"{app_seconds}s"')
-        app.start_through_launcher(group, changes, options.variables)
-        changes.add(group.block, tasks.launcher(group, options))
+    for route, number in zip(routes, planned.listeners, strict=True):
+        if not options.transparent:
+            yield from ports.lead_to_agent(group, route, number)
+        yield from checks.add_readiness(group, route, move=moves_checks, transparent=options.transparent)
+    yield from ports.add_admin_port(group, routes, planned.admin_port)
+    if group.known(group.app, "leader") == "true":
+        yield Set(group.app, "leader", False)
+    if has_launcher:
+        yield from timing.under_the_launcher(group, planned)
+        yield from launcher.start_through_it(group, image, options.variables)
+        yield Add(group.stanza, tasks.launcher(group, options))
     if options.transparent:
-        changes.add(group.block, tasks.intercept(group, options, variables))
-        group.note("no port changes. The Docker plugin's allow_caps must list net_admin and net_raw.")
-    if group.app.required_literal("leader") == "true":
-        changes.set(group.app, "leader", "false")
-        group.note("the app is not the leader any more, so it stops together with the other main tasks.")
-    changes.add(group.block, tasks.agent(group, options, variables, agent_seconds))
-    group.note(f'task "{tasks.AGENT}" is the leader, so Nomad stops the app only after the drain.')
-    if any(map(names_tls_file, given)):
+        yield Add(group.stanza, tasks.intercept(group, options, planned.variables))
+    agent = tasks.agent(
+        group,
+        options,
+        planned.variables,
+        timing=timing.of_the_agent(group, planned, "DRAIN_MIN_DELAY" in options.variables),
+        meta=earlier.record(options, image),
+        binds_low_port=ports.needs_a_privileged_port(group, routes),
+    )
+    agent.children += before.templates
+    yield Add(group.stanza, agent)
+    _say_what_the_nodes_need(group, options, before.templates)
+    _say_what_an_upgrade_changes(group, options, before)
+
+
+def _plan(group: Group, routes: list[Route], options: Options, holds: bool, check: AppCheck | None) -> Plan:
+    services = [service for route in routes for service in route.services]
+    facts = Facts(
+        Platform.NOMAD,
+        [
+            replace(each, is_local_only=False) if options.transparent else each
+            for each in (ports.app_port(group, route) for route in routes)
+        ],
+        stop_time=timing.stop_time(group),
+        stop_delay=timing.stop_delay(group),
+        kill_limit=timing.CLIENT_LIMIT,
+        ports_in_use=ports.numbers_in_use(group),
+        admin_listen=None if group.has_own_network else f"${{NOMAD_ADDR_{ports.ADMIN_LABEL}}}",
+        hold=timing.HOLD if holds else None,
+        app_check=check,
+        is_single_instance=timing.is_single_instance(group),
+        uses_consul=any(map(group.is_in_consul, services)),
+        # In a network of the group's own, 127.0.0.1 is not the node.
+        consul_address="${attr.unique.network.ip-address}:8500" if group.has_own_network else None,
+    )
+    # The stop signal is the launcher's business, and the agent's own must stay as it is.
+    given = {name: text for name, text in options.variables.items() if name != "DRAIN_STOP_SIGNAL"}
+    try:
+        planned = plan(facts, replace(options, variables=given))
+    except RefusalError as refusal:
+        raise group.refusal(refusal.cause, refusal.fix) from None
+    if facts.is_single_instance:
         group.note(
-            f'task "{tasks.AGENT}" starts first, and cannot see a certificate in the app\'s task. '
-            'After each inject, give it a template of its own: see "TLS" in docs/nomad.md.'
+            "it has one instance and no canary, so every update is an outage, and a drain makes that longer. "
+            "For no outage, set `count = 2`, or `canary = 1` in an update block."
         )
-    if group.driver != "docker":
-        group.note(f"with {group.driver} the image is not used: `drain-agent` must be on the nodes' PATH.")
+    for note in planned.notes:
+        group.note(note)
+    return planned
 
 
-def _refuse_unless_steerable(group: Group) -> None:
+def _choose_hold(
+    group: Group, routes: list[Route], options: Options, has_launcher: bool
+) -> tuple[bool, tuple[Route, AppCheck] | None]:
+    """Return whether new connections wait for a restarting app, and the check that the agent then makes."""
+    given = options.variables
+    is_asked_for = "DRAIN_HOLD" in given
+    if not (_is_on(given["DRAIN_HOLD"]) if is_asked_for else has_launcher):
+        return False, None
+    can_move = checks.can_move(group, routes)
+    checked = checks.http_check(group, routes) if can_move else None
+    if not can_move or (checked and given.get("DRAIN_APP_CHECK", checked[1].path) != checked[1].path):
+        if is_asked_for:
+            group.note(
+                "the agent cannot make the job's checks, so Consul withdraws a restarting app in spite of "
+                "DRAIN_HOLD. Keep each service in the group, with at most one TCP check or plain GET."
+            )
+        return False, None
+    if checked:
+        group.note(
+            f"the agent now makes the check of {checked[1].path}, and unlike Consul it follows no redirect. "
+            "If that path redirects, add --set DRAIN_HOLD=off"
+        )
+    return True, checked
+
+
+def _is_on(hold: str) -> bool:
+    only = {"DRAIN_LISTEN": "1", "DRAIN_APP_ADDRESS": "2", "DRAIN_HOLD": hold}
+    return "${" in hold or settings_of(only).hold is not None
+
+
+def _refuse_unless_redirectable(group: Group) -> None:
     if not group.has_own_network or group.driver != "docker":
         raise group.refusal(
             "--transparent needs the Docker driver, and a network that is the group's own.",
-            'Give the group `network { mode = "bridge" }`, or leave --transparent out.',
+            'Leave --transparent out, or use Docker with `mode = "bridge"` in the group\'s network block.',
         )
     if group.transparent_proxies:
         raise group.refusal(
-            "the mesh's transparent_proxy already steers its ports.", "Leave --transparent out."
+            "the mesh's transparent_proxy already redirects its ports.", "Leave --transparent out."
         )
 
 
-def _choose_hold(group: Group, given: Mapping[str, str], has_launcher: bool) -> tuple[dict[str, str], bool]:
-    """The variables for a hold, and whether the job's checks move into the agent."""
-    is_asked_for = "DRAIN_HOLD" in given
-    if given.get("DRAIN_HOLD", "").strip().lower() == "off" or not (has_launcher or is_asked_for):
-        return {}, False
-    moved = checks.moved_variables(group)
-    obstacle = checks.why_not_movable(group)
-    if moved and given.get("DRAIN_APP_CHECK", moved.get("DRAIN_APP_CHECK")) != moved.get("DRAIN_APP_CHECK"):
-        obstacle = "DRAIN_APP_CHECK is set to another check than the job's"
-    if obstacle:
-        effect = "a held instance may be withdrawn all the same" if is_asked_for else "DRAIN_HOLD stays off"
-        group.note(f"the checks stay on the app and {effect}, because {obstacle}.")
-        return {}, False
-    group.note("with DRAIN_HOLD, new connections wait while the app restarts.")
-    return {"DRAIN_HOLD": timing.HOLD} | moved, True
+def _say_what_the_nodes_need(group: Group, options: Options, templates: list[Stanza]) -> None:
+    if options.transparent:
+        group.note("--transparent needs two capabilities. Add net_admin and net_raw to Docker's allow_caps.")
+    if group.driver != "docker":
+        group.note(f"with {group.driver} the image is not used. Install `drain-agent` on the nodes' PATH.")
+    if any(map(names_tls_file, options.variables)) and not templates:
+        group.note(
+            f'task "{AGENT_TASK}" cannot see a certificate in the app\'s task. '
+            "Give it a template that writes the file, which a later inject keeps."
+        )
 
 
-def _consul_variables(group: Group) -> dict[str, str]:
-    if all(service.literal("provider") == "nomad" for service in group.services):
-        return {"DRAIN_CONSUL_MODE": "off"}
-    # In a network of the group's own, 127.0.0.1 is not the node.
-    return {"CONSUL_HTTP_ADDR": "${attr.unique.network.ip-address}:8500"} if group.has_own_network else {}
-
-
-def _settings(variables: Mapping[str, str]) -> Settings:
-    """As the agent will read them, with stand-ins for the ports that Nomad picks."""
-    stand_ins = {
-        name: str(1000 + index)
-        for index, (name, value) in enumerate(variables.items())
-        if re.search(r"_(LISTEN|APP_ADDRESS)$", name) and "${" in value
-    }
-    return settings_of({**variables, **stand_ins})
+def _say_what_an_upgrade_changes(group: Group, options: Options, before: earlier.Earlier) -> None:
+    if before.had_consul_block and not options.consul_identity:
+        group.note("the agent no longer logs in to Consul. If Consul has ACLs, add --consul-identity")
+    for name in before.computed:
+        if name not in options.variables:
+            group.note(f"{name} was computed, and is gone from the agent's task. Give it with --set.")

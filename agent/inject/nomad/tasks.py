@@ -1,70 +1,81 @@
-"""The tasks that `inject` adds, as lines of HCL."""
+"""The tasks that `inject` adds."""
 
 from collections.abc import Mapping
 
-from agent.inject.nomad.app import LAUNCHER, inline_map
 from agent.inject.nomad.group import Group
-from agent.inject.nomad.hcl import quoted
-from agent.inject.nomad.marks import block_lines
+from agent.inject.nomad.job import AGENT_TASK, Stanza, Value
+from agent.inject.nomad.launcher import SCRIPT
 from agent.inject.options import Options
 
-AGENT = "drain-agent"
-NAMES = (AGENT, "drain-launcher", "drain-intercept")
+LAUNCHER_TASK, INTERCEPT_TASK = "drain-launcher", "drain-intercept"
+NAMES = (AGENT_TASK, LAUNCHER_TASK, INTERCEPT_TASK)
 
 
-def agent(group: Group, options: Options, variables: Mapping[str, str], kill_timeout: int) -> list[str]:
-    config = _config(group, options, ['"run"'], "net_raw" if options.transparent else None)
+def agent(
+    group: Group,
+    options: Options,
+    variables: Mapping[str, str],
+    *,
+    timing: Mapping[str, Value],
+    meta: Mapping[str, str],
+    binds_low_port: bool,
+) -> Stanza:
+    attributes: dict[str, Value] = {"driver": _driver(group), "leader": True, **timing}
+    config = _config(group, options, ["run"], "net_raw" if options.transparent else None)
     if group.driver == "docker":
-        config |= {"cap_drop": '["all"]', "readonly_rootfs": "true"}
+        config |= {"cap_drop": ["all"], "readonly_rootfs": True}
         if not group.has_own_network:
-            config["network_mode"] = '"host"'
-    has_token = any(name.startswith("CONSUL_HTTP_TOKEN") for name in variables)
-    wants_token = variables.get("DRAIN_CONSUL_MODE") != "off" and not has_token
-    return block_lines(
-        f"task {quoted(AGENT)}",
-        {"driver": quoted(group.driver), "leader": "true", "kill_timeout": f'"{kill_timeout}s"'},
-        block_lines("lifecycle", {"hook": '"prestart"', "sidecar": "true"}),
-        block_lines("restart", {"delay": '"1s"'}),
-        block_lines("resources", {"memory": "128"}),
-        # Where workload identities are set up, an empty block gives the task a token that can read.
-        block_lines("consul") if wants_token else [],
-        block_lines("config", config),
-        block_lines("env", {name: quoted(value) for name, value in variables.items()}),
-    )
+            config["network_mode"] = "host"
+        if binds_low_port:  # Docker gives a container's capabilities only to root.
+            attributes["user"], config["cap_add"] = "0", ["net_bind_service"]
+    children = [
+        Stanza("lifecycle", "", {"hook": "prestart", "sidecar": True}),
+        Stanza("restart", "", {"delay": "1s"}),
+        Stanza("resources", "", {"memory": 128}),
+        # The block makes a Consul login a condition of starting, which fails in a namespace with no role.
+        *([Stanza("consul")] if options.consul_identity else []),
+        *([Stanza("meta", "", meta)] if meta else []),
+        Stanza("config", "", config),
+        Stanza("env", "", variables),
+    ]
+    return Stanza("task", AGENT_TASK, attributes, children)
 
 
-def launcher(group: Group, options: Options) -> list[str]:
-    return _before_the_app(NAMES[1], group, _config(group, options, ['"launcher"', LAUNCHER], None), {})
+def launcher(group: Group, options: Options) -> Stanza:
+    return _before_the_app(LAUNCHER_TASK, group, _config(group, options, ["launcher", SCRIPT], None))
 
 
-def intercept(group: Group, options: Options, variables: Mapping[str, str]) -> list[str]:
+def intercept(group: Group, options: Options, variables: Mapping[str, str]) -> Stanza:
     wanted = ("DRAIN_TRANSPARENT", "_LISTEN", "_APP_ADDRESS")
-    env = inline_map({name: quoted(value) for name, value in variables.items() if name.endswith(wanted)})
-    return _before_the_app(
-        NAMES[2], group, _config(group, options, ['"intercept"'], "net_admin"), {"env": env}
+    task = _before_the_app(INTERCEPT_TASK, group, _config(group, options, ["intercept"], "net_admin"))
+    task.children.append(
+        Stanza("env", "", {name: text for name, text in variables.items() if name.endswith(wanted)})
     )
+    return task
 
 
-def _before_the_app(name: str, group: Group, config: dict[str, str], more: dict[str, str]) -> list[str]:
-    """A task that runs to its end before the app starts."""
-    return block_lines(
-        f"task {quoted(name)}",
-        {"driver": quoted(group.driver)} | more,
-        block_lines("lifecycle", {"hook": '"prestart"'}),
-        block_lines("resources", {"memory": "64"}),
-        block_lines("config", config),
-    )
+def _driver(group: Group) -> str:
+    return "exec" if group.driver == "java" else group.driver
 
 
-def _config(group: Group, options: Options, arguments: list[str], capability: str | None) -> dict[str, str]:
-    joined = ", ".join(arguments)
+def _before_the_app(name: str, group: Group, config: dict[str, Value]) -> Stanza:
+    """Return a task that runs to its end before the app starts."""
+    children = [
+        Stanza("lifecycle", "", {"hook": "prestart"}),
+        Stanza("resources", "", {"memory": 64}),
+        Stanza("config", "", config),
+    ]
+    return Stanza("task", name, {"driver": _driver(group)}, children)
+
+
+def _config(group: Group, options: Options, arguments: list[str], capability: str | None) -> dict[str, Value]:
     if group.driver != "docker":
-        return {"command": quoted(AGENT), "args": f"[{joined}]"}
-    config = {"image": quoted(options.image)}
+        return {"command": "drain-agent", "args": arguments}
     if not capability:
-        return config | {"args": f"[{joined}]"}
+        return {"image": options.image, "args": arguments}
     # Only this command of the image can use a capability without being root.
-    return config | {
-        "entrypoint": f'["drain-agent-transparent", {joined}]',
-        "cap_add": f"[{quoted(capability)}]",
+    return {
+        "image": options.image,
+        "entrypoint": ["drain-agent-transparent", *arguments],
+        "cap_add": [capability],
     }

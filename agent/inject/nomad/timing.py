@@ -1,74 +1,70 @@
-"""Chooses the drain's timings, so that nothing has less time than it had without the agent."""
+"""Reads how long a group takes to stop, and gives its tasks the time that the plan needs."""
 
 import math
+from collections.abc import Iterator
 
-from agent.config.values import duration
 from agent.inject.nomad.group import Group
-from agent.inject.nomad.hcl import Block
+from agent.inject.nomad.job import Change, Set, Stanza, Value
+from agent.inject.plan import Plan
 
-HOLD = "20s"  # outlasts Nomad's default delay of 15 s, and its jitter, before it restarts a crashed task
-_CLIENT_LIMIT = 30  # the default of a client's max_kill_timeout
-# Nomad starts a lone instance's successor only once it has stopped, so each wait here is part of an outage.
-_LONE = {
-    "DRAIN_MIN_DELAY": "0s",
-    "DRAIN_QUIET": "250ms",
-    "DRAIN_IDLE_GRACE": "1s",
-    "DRAIN_SPREAD": "1s",
-    "DRAIN_STREAM_GRACE": "1s",
-    "DRAIN_MIN_HEALTHY_TIME": "0s",
-}
+HOLD = 20  # This outlasts Nomad's default delay of 15 s, and its jitter, before it restarts a crashed task.
+CLIENT_LIMIT = 30  # A client silently cuts any kill_timeout to its max_kill_timeout, which has this default.
 
 
-def pace(group: Group) -> dict[str, str]:
-    has_canary = _update_value(group, "canary", "0") != "0"
-    is_system = group.expected(group.job, "type", "service") == "system"
-    is_counted = group.block.attribute("count") or not group.block.block("scaling")
-    if has_canary or is_system or not is_counted or group.expected(group.block, "count", "1") != "1":
-        return {"DRAIN_STREAM_GRACE": "auto"}
-    group.note(
-        "it has one instance and no canary, so every update is an outage, and a drain makes that longer. "
-        "The agent's waits are cut short. For no outage, set `canary = 1` or `count = 2`, and inject again."
+def stop_time(group: Group) -> float:
+    return group.seconds(group.app, "kill_timeout", "5s")
+
+
+def stop_delay(group: Group) -> float:
+    return group.seconds(group.app, "shutdown_delay", "0s")
+
+
+def is_single_instance(group: Group) -> bool:
+    """Return True if Nomad starts the group's only instance anew only after the old one has stopped."""
+    update = _update_with(group, "canary")
+    if (update and update.text("canary") != "0") or group.job.text("type") == "system":
+        return False
+    if "count" not in group.stanza and group.stanza.first("scaling"):
+        return False
+    if group.stanza.text("count", "1") != "1":
+        return False
+    group.defaults_taken |= group.stanza.variables("count") | (
+        update.variables("canary") if update else set()
     )
-    return dict(_LONE)
+    return True
 
 
-def app_stop_seconds(group: Group) -> float:
-    """The time that the app has had, from its stop signal until it is killed."""
-    return _seconds(group, group.app, "kill_timeout", "5s")
+def of_the_agent(group: Group, plan: Plan, is_delay_given: bool) -> dict[str, Value]:
+    timing: dict[str, Value] = {"kill_timeout": _kill_timeout(group, plan.kill_timeout)}
+    # The limit does not count a shutdown_delay, so that is where the part goes that did not fit in the drain.
+    if (rest := stop_delay(group) - plan.settings.min_delay) > 0 and not is_delay_given:
+        timing["shutdown_delay"] = f"{rest:g}s"
+    return timing
 
 
-def timeout_for(group: Group, min_delay: float) -> int:
-    """A request that comes at the end of the minimum delay gets as long as the app used to give it."""
-    return math.ceil(min_delay + app_stop_seconds(group))
+def under_the_launcher(group: Group, plan: Plan) -> Iterator[Change]:
+    """In a restart, the drain and the app's own shutdown both count against the app's kill_timeout."""
+    needed = math.ceil(plan.kill_timeout + stop_time(group))
+    if plan.kill_timeout <= CLIENT_LIMIT:
+        needed = min(needed, CLIENT_LIMIT)
+    if needed > stop_time(group):
+        yield Set(group.app, "kill_timeout", _kill_timeout(group, needed))
+    if stop_delay(group):
+        # The drain has taken this delay over. Here it would pass a second time, behind a closed port.
+        yield Set(group.app, "shutdown_delay", "0s")
 
 
-def check_kill_timeout(group: Group, seconds: int) -> None:
-    deadline = _update_value(group, "progress_deadline", "10m")
-    if deadline and 0 < _parsed(group, "progress_deadline", deadline) < seconds:
+def _kill_timeout(group: Group, seconds: int) -> str:
+    update = _update_with(group, "progress_deadline") or Stanza("update")
+    is_known = update.text("progress_deadline", "") is not None
+    if is_known and 0 < group.seconds(update, "progress_deadline", "10m") < seconds:
         raise group.refusal(
             f"a drain needs a kill_timeout of {seconds}s, and Nomad refuses one above progress_deadline.",
-            "Raise the update block's progress_deadline.",
+            f'Set progress_deadline = "{seconds}s" or more in the update block.',
         )
-    if seconds > _CLIENT_LIMIT:
-        group.note(
-            f"a kill_timeout is {seconds}s. A client silently cuts that to its max_kill_timeout, "
-            f"which is {_CLIENT_LIMIT}s unless you have raised it."
-        )
+    return f"{seconds}s"
 
 
-def _update_value(group: Group, name: str, default: str) -> str | None:
-    for owner in (group.block, group.job):
-        if (update := owner.block("update")) and update.attribute(name):
-            return group.expected(update, name, default)
-    return default
-
-
-def _seconds(group: Group, block: Block, name: str, default: str) -> float:
-    return _parsed(group, name, group.expected(block, name, default) or block.required_literal(name))
-
-
-def _parsed(group: Group, name: str, text: str) -> float:
-    try:
-        return duration(text)
-    except ValueError as error:
-        raise group.refusal(f"{name} cannot be read: {error}.", 'Write it like "30s".') from None
+def _update_with(group: Group, name: str) -> Stanza | None:
+    updates = (owner.first("update") for owner in (group.stanza, group.job))
+    return next((update for update in updates if update and name in update), None)

@@ -1,0 +1,37 @@
+variable "start" {
+  default = ["/shop"]
+}
+# Café's shop.
+job "shop" {
+  group "web" {
+    count = 2
+
+    network {
+      mode = "bridge"
+      port "http" { to = 8080 }
+    }
+
+    service {
+      name = "shop"
+      port = "http" # for Traefik
+
+      check {
+        type     = "http"
+        path     = "/health"
+        interval = "10s"
+        timeout  = "3s"
+      }
+    }
+
+    task "app" {
+      driver = "docker"
+
+      env = { A = "1" }
+      config {
+        image      = "shop:1"
+        entrypoint = var.start
+        args       = ["serve"]
+      }
+    }
+  }
+}
