@@ -16,6 +16,60 @@ groups:
           summary: A drain of {{ $labels.app }} cut connections.
           description: The report in the agent's log names the protocol. If requests outlived the deadline, raise DRAIN_TIMEOUT.
 
+      - alert: DrainUnsure
+        expr: |
+          count by (app) (
+              (drain_agent_final_unsure > 0 and time() - drain_agent_final_timestamp_seconds < 15 * 60)
+            or increase(drain_agent_unsure_total[15m]) > 0
+            or (drain_agent_unsure_total > 0 unless drain_agent_unsure_total offset 15m)
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: A drain of {{ $labels.app }} ended connections on a guess, and may have lost calls.
+          description: Search the agent's log for "unsure". That line names the kind of connection and the setting that settles it.
+
+      - alert: DrainUndeliveredMessages
+        expr: |
+          count by (app) (
+              (drain_agent_final_undelivered_messages > 0 and time() - drain_agent_final_timestamp_seconds < 15 * 60)
+            or increase(drain_agent_undelivered_messages_total[15m]) > 0
+            or (drain_agent_undelivered_messages_total > 0 unless drain_agent_undelivered_messages_total offset 15m)
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: A drain of {{ $labels.app }} could not deliver messages that the app sent.
+          description: The app sent them after a WebSocket or a long poll had been closed. If they were answers, raise DRAIN_TIMEOUT or unset DRAIN_WS_REPLY_WAIT.
+
+      - alert: DrainClientsCutInFront
+        expr: |
+          count by (app) (
+              (drain_agent_final_problem{problem="clients_cut_in_front"} > 0
+                and ignoring (problem) time() - drain_agent_final_timestamp_seconds < 15 * 60)
+            or increase(drain_agent_problems_total{problem="clients_cut_in_front"}[15m]) > 0
+            or (drain_agent_problems_total{problem="clients_cut_in_front"} > 0 unless drain_agent_problems_total{problem="clients_cut_in_front"} offset 15m)
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: The clients of {{ $labels.app }} were cut by a proxy in front of the agent.
+          description: Keep the mesh's proxy running until the drain ends. On Nomad, use alloc stop or alloc restart -task.
+
+      - alert: DrainLostClientsAtLimit
+        expr: |
+          count by (app) (
+              (drain_agent_final_problem{problem=~".+_limit"} > 0
+                and ignoring (problem) time() - drain_agent_final_timestamp_seconds < 15 * 60)
+            or increase(drain_agent_problems_total{problem=~".+_limit"}[15m]) > 0
+            or (drain_agent_problems_total{problem=~".+_limit"} > 0 unless drain_agent_problems_total{problem=~".+_limit"} offset 15m)
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: A drain of {{ $labels.app }} lost clients at a limit on connections.
+          description: The report names the limit. Raise the hard limit on open files, or DRAIN_MAX_CONNECTIONS.
+
       - alert: DrainWithdrawalUnconfirmed
         expr: |
           count by (app) (

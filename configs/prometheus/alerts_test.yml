@@ -236,3 +236,66 @@ tests:
               description: It keeps the last good pair, but could not start with these files. Its log names the wrong one.
       - {alertname: DrainCertificateExpiring, eval_time: 35m}
       - {alertname: DrainCertificateReloadFailed, eval_time: 35m}
+
+  - name: each sign of a possible loss alerts, whether it is pushed or scraped
+    interval: 1m
+    input_series:
+      - series: drain_agent_final_timestamp_seconds{app="web", outcome="clean", withdrawal="none"}
+        values: 0x60
+      - series: drain_agent_final_unsure{app="web", outcome="clean", withdrawal="none"}
+        values: 1x60
+      - series: drain_agent_unsure_total{app="web", instance="a"}
+        values: 0x29 1x30
+      - series: drain_agent_final_undelivered_messages{app="web", outcome="clean", withdrawal="none"}
+        values: 1x60
+      - series: drain_agent_undelivered_messages_total{app="web", instance="a"}
+        values: 0x29 1x30
+      - series: drain_agent_final_problem{app="web", outcome="clean", withdrawal="none", problem="clients_cut_in_front"}
+        values: 1x60
+      - series: drain_agent_problems_total{app="web", instance="a", problem="clients_cut_in_front"}
+        values: 0x29 1x30
+      - series: drain_agent_final_problem{app="web", outcome="clean", withdrawal="none", problem="open_files_limit"}
+        values: 1x60
+      - series: drain_agent_problems_total{app="web", instance="a", problem="max_connections_limit"}
+        values: 0x29 1x30
+    alert_rule_test:
+      - alertname: DrainUnsure
+        eval_time: 1m
+        exp_alerts: &DrainUnsure
+          - exp_labels: {app: web, severity: warning}
+            exp_annotations:
+              summary: A drain of web ended connections on a guess, and may have lost calls.
+              description: Search the agent's log for "unsure". That line names the kind of connection and the setting that settles it.
+      - {alertname: DrainUnsure, eval_time: 20m}
+      - {alertname: DrainUnsure, eval_time: 31m, exp_alerts: *DrainUnsure}
+      - {alertname: DrainUnsure, eval_time: 50m}
+      - alertname: DrainUndeliveredMessages
+        eval_time: 1m
+        exp_alerts: &DrainUndeliveredMessages
+          - exp_labels: {app: web, severity: warning}
+            exp_annotations:
+              summary: A drain of web could not deliver messages that the app sent.
+              description: The app sent them after a WebSocket or a long poll had been closed. If they were answers, raise DRAIN_TIMEOUT or unset DRAIN_WS_REPLY_WAIT.
+      - {alertname: DrainUndeliveredMessages, eval_time: 20m}
+      - {alertname: DrainUndeliveredMessages, eval_time: 31m, exp_alerts: *DrainUndeliveredMessages}
+      - {alertname: DrainUndeliveredMessages, eval_time: 50m}
+      - alertname: DrainClientsCutInFront
+        eval_time: 1m
+        exp_alerts: &DrainClientsCutInFront
+          - exp_labels: {app: web, severity: warning}
+            exp_annotations:
+              summary: The clients of web were cut by a proxy in front of the agent.
+              description: Keep the mesh's proxy running until the drain ends. On Nomad, use alloc stop or alloc restart -task.
+      - {alertname: DrainClientsCutInFront, eval_time: 20m}
+      - {alertname: DrainClientsCutInFront, eval_time: 31m, exp_alerts: *DrainClientsCutInFront}
+      - {alertname: DrainClientsCutInFront, eval_time: 50m}
+      - alertname: DrainLostClientsAtLimit
+        eval_time: 1m
+        exp_alerts: &DrainLostClientsAtLimit
+          - exp_labels: {app: web, severity: warning}
+            exp_annotations:
+              summary: A drain of web lost clients at a limit on connections.
+              description: The report names the limit. Raise the hard limit on open files, or DRAIN_MAX_CONNECTIONS.
+      - {alertname: DrainLostClientsAtLimit, eval_time: 20m}
+      - {alertname: DrainLostClientsAtLimit, eval_time: 31m, exp_alerts: *DrainLostClientsAtLimit}
+      - {alertname: DrainLostClientsAtLimit, eval_time: 50m}

@@ -15,16 +15,16 @@ from tests.support import launcher
 from tests.support.net import free_port, wait_until
 from tests.support.process import Process
 
-# It answers only once the server has begun to stop, which no timing could be relied on to arrange.
+# It finishes its answer only once the server has begun to stop, which no timing could arrange.
+# The head goes first, since the agent would not hand over while the client had spoken last.
 APP = """
 import asyncio, sys, uvicorn
 
 async def app(scope, receive, send):
-    print("got a request", flush=True)
+    await send({"type": "http.response.start", "status": 200})
     while not server.should_exit:
         await asyncio.sleep(0.05)
     await asyncio.sleep(0.3)
-    await send({"type": "http.response.start", "status": 200})
     await send({"type": "http.response.body", "body": b"whole"})
 
 server = uvicorn.Server(uvicorn.Config(app, port=int(sys.argv[1]), ssl_certfile=sys.argv[2], lifespan="off"))
@@ -40,15 +40,15 @@ class Service:
         self._context = ssl.create_default_context()
         authority.configure_trust(self._context)
 
-    def begin_request(self, agent, app):
+    def begin_request(self, agent):
         agent.wait_phase("serving")
         self._client = http.client.HTTPSConnection("127.0.0.1", agent.port, context=self._context, timeout=60)
         self.stack.callback(self._client.close)
         self._client.request("POST", "/")
-        wait_until(lambda: "got a request" in app.output)
+        self._response = self._client.getresponse()
 
     def answer(self):
-        with contextlib.closing(self._client), self._client.getresponse() as response:
+        with contextlib.closing(self._client), self._response as response:
             return response.read()
 
 
@@ -69,7 +69,7 @@ def assert_handed_over(agent):
 
 def test_a_wrapped_app_finishes_its_request(service, start_agent):
     agent = start_agent(service.port, wrap=service.command, HANDOVER="0")
-    service.begin_request(agent, agent)
+    service.begin_request(agent)
     agent.signal()
     assert service.answer() == b"whole"
     assert agent.wait() == 128 + signal.SIGTERM
@@ -79,9 +79,9 @@ def test_a_wrapped_app_finishes_its_request(service, start_agent):
 
 def test_without_a_handover_the_same_request_is_cut(service, start_agent):
     agent = start_agent(service.port, wrap=service.command, HANDOVER="off", TIMEOUT="2s")
-    service.begin_request(agent, agent)
+    service.begin_request(agent)
     agent.signal()
-    with pytest.raises(OSError):
+    with pytest.raises((OSError, http.client.IncompleteRead)):
         service.answer()
     agent.wait()
     assert (agent.report["outcome"], agent.report["handed_over"]) == ("forced", 0)
@@ -90,7 +90,7 @@ def test_without_a_handover_the_same_request_is_cut(service, start_agent):
 def test_the_apps_hook_is_released_while_the_agents_own_waits_on(service, start_agent, tmp_path):
     agent = start_agent(service.port, HANDOVER="0")
     app = service.stack.enter_context(Process(service.command, tmp_path / "app.log"))
-    service.begin_request(agent, app)
+    service.begin_request(agent)
     with ThreadPoolExecutor() as pool:
         drain = pool.submit(agent.cli, "drain")
         agent.wait_phase("shedding")
@@ -106,7 +106,7 @@ def test_the_apps_hook_is_released_while_the_agents_own_waits_on(service, start_
 def test_a_launcher_that_restarts_the_app_is_released(service, start_agent, script):
     agent = start_agent(service.port, HANDOVER="0").wait_phase("starting")
     app = service.stack.enter_context(launcher.launch(agent, service.command, script))
-    service.begin_request(agent, app)
+    service.begin_request(agent)
     app.signal()
     assert service.answer() == b"whole"
     assert app.wait() == 128 + signal.SIGTERM
@@ -116,7 +116,7 @@ def test_a_launcher_that_restarts_the_app_is_released(service, start_agent, scri
 def test_in_a_stop_the_launcher_is_told_and_then_waits_for_its_own_signal(service, start_agent):
     agent = start_agent(service.port, HANDOVER="0").wait_phase("starting")
     app = service.stack.enter_context(launcher.launch(agent, service.command))
-    service.begin_request(agent, app)
+    service.begin_request(agent)
     agent.signal()
     wait_until(lambda: "Shutting down" in app.output)
     assert service.answer() == b"whole"

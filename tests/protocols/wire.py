@@ -30,8 +30,8 @@ def at_random(seed):
 
 
 class Wire:
-    def __init__(self, split=whole, health_path=None):
-        self.context = Context(health_path)
+    def __init__(self, split=whole, health_path=None, context=None):
+        self.context = context or Context(health_path)
         # With these two times, the order to `end` needs no evidence.
         self.terms = Terms(make_settings(stream_grace=0, ws_reply_wait=0), draining=True)
         self.counts = self.context.requests
