@@ -2,9 +2,10 @@ FROM python:3.13-slim AS build
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore
 WORKDIR /src
 
-COPY requirements.txt requirements-dev.txt ./
+# One image runs as the agent and as the controller.
+COPY requirements.txt requirements-controller.txt requirements-dev.txt ./
 RUN python -m venv --without-pip /opt/drain-agent \
- && pip --python /opt/drain-agent install --no-compile --no-deps --only-binary :all: -r requirements.txt \
+ && pip --python /opt/drain-agent install --no-compile --no-deps --only-binary :all: -r requirements-controller.txt \
  && grep == requirements-dev.txt > build-pins.txt \
  && pip install -c build-pins.txt hatchling
 

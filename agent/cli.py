@@ -14,6 +14,10 @@ _HOOKS = {
 _TOOLS = {
     "inject": ("agent.inject.command:inject", "add the agent to Kubernetes YAML or a Nomad job"),
     "uninject": ("agent.inject.command:uninject", "take out what inject added"),
+    "controller": (
+        "agent.controller.command:main",
+        "add the agent to labelled Kubernetes pods, and publish their drains",
+    ),
     "validate": ("agent.tools.validate:main", "check the settings, the app and Consul, and change nothing"),
     "traffic": (
         "agent.tools.traffic.command:main",
