@@ -10,7 +10,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 unexport PYTHONDONTWRITEBYTECODE
 PYTEST := $(BIN)/python -m pytest
 
-.PHONY: demo test test-nomad test-docker test-kubernetes lint compat fuzz bench scorecard scale soak rollout
+.PHONY: demo test test-nomad test-docker test-kubernetes lint compat fuzz bench scorecard scale soak rollout controller-bench
 
 demo: $(VENV)/.runtime
 	@$(BIN)/drain-agent demo
@@ -50,6 +50,9 @@ soak compat: $(VENV)/.dev
 rollout: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.$@ $(ARGS)
 
+controller-bench: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.controller $(ARGS)
+
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.13")'
 	$(PYTHON) -m venv $(VENV)
@@ -58,7 +61,7 @@ $(VENV)/.runtime: pyproject.toml requirements.txt | $(BIN)/python
 	$(INSTALL) -r requirements.txt -e .
 	@touch $@
 
-$(VENV)/.dev: requirements-dev.txt $(VENV)/.runtime
+$(VENV)/.dev: requirements-dev.txt requirements-controller.txt $(VENV)/.runtime
 	$(INSTALL) -r $<
 	@touch $@
 

@@ -16,6 +16,7 @@ CONDA_FORGE = {
     "nginx": "nginx",
     "caddy": "caddy",
     "prometheus": "prometheus",
+    "helm": "kubernetes-helm=4.2",
 }
 DEBIAN = {
     "busybox": "busybox",
