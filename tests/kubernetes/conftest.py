@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from tests.kubernetes.cluster import Namespace
+from tests.kubernetes.release import Release
 
 
 @pytest.fixture(autouse=True)
@@ -20,4 +21,12 @@ def only_when_asked(request):
 @pytest.fixture
 def namespace(tmp_path):
     with Namespace(tmp_path) as created:
+        yield created
+
+
+@pytest.fixture
+def release(request, tmp_path, namespace):
+    """The controller's chart, ready to be installed for `namespace`. A parameter picks Helm's version."""
+    (folder := tmp_path / "release").mkdir()
+    with Namespace(folder) as home, Release(home, namespace, getattr(request, "param", 4)) as created:
         yield created

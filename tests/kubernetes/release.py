@@ -1,30 +1,46 @@
 """A release of the controller's chart that serves one test's namespace, and no other."""
 
+import base64
+import gzip
 import json
 import os
+import re
 import shutil
-from pathlib import Path
+import time
 
 import yaml
 
 from tests.controller.stand_in import total
-from tests.kubernetes.cluster import AGENT_IMAGE, PATIENCE, kubectl, run
-from tests.kubernetes.services import RESTRICTED
+from tests.kubernetes.cluster import PATIENCE, SHIPPED, kubectl
+from tests.kubernetes.services import RESTRICTED, Shell
 from tests.support import programs
 from tests.support.net import fetch, wait_until
 from tests.support.prometheus import CONFIGS, Prometheus
 
-CHART = Path(__file__).parents[2] / "deploy/helm/drain-agent"
 METRICS_PORT, WEBHOOK_PORT = 8080, 10250
+# As the manual prints them. Each test puts its own name in place of the release's and the namespace's.
+INSTALL = (
+    "helm install drain-agent deploy/helm/drain-agent --namespace drain-agent --create-namespace --wait "
+    '--set image.repository="${IMAGE%:*}" --set image.tag="${IMAGE##*:}"'
+)
+UPGRADE = "helm upgrade drain-agent deploy/helm/drain-agent --namespace drain-agent --reuse-values --wait"
+UNINSTALL = "helm uninstall drain-agent --namespace drain-agent"
+
+
+def poll(condition, what):
+    """`wait_until` for a condition that is too costly to try fifty times a second."""
+    return wait_until(lambda: condition() or time.sleep(0.5), what, PATIENCE)
 
 
 class Release:
     """Runs in the namespace `home`, which enforces the restricted Pod Security level."""
 
-    def __init__(self, home, served, helm=4):
+    def __init__(self, home, served, helm):
         self.home, self.served, self.name = home, served, home.name
-        self._helm = shutil.which(f"helm{helm}") or programs.unavailable(f"put helm{helm} on PATH")
-        self._is_installed = False
+        self._shell, self._is_installed = Shell(home), False
+        program = shutil.which(f"helm{helm}") or programs.unavailable(f"put helm{helm} on PATH")
+        (home.folder / "bin" / "helm").symlink_to(program)
+        (home.folder / "deploy").symlink_to(SHIPPED.parent)
 
     def __enter__(self):
         return self
@@ -37,30 +53,21 @@ class Release:
                 self.uninstall()
 
     def install(self, *values):
-        repository, _, tag = AGENT_IMAGE.rpartition(":")
-        values = (
-            f"image.repository={repository}",
-            f"image.tag={tag}",
-            f"namespaces={{{self.served.name}}}",
-            *values,
-        )
         self._is_installed = True
-        self._run_helm("install", self.name, CHART, "--wait", *(f"--set={each}" for each in values))
+        self._run(INSTALL, f"namespaces={{{self.served.name}}}", *values)
         self.wait_answering()
 
     def upgrade(self, *values):
-        self._run_helm(
-            "upgrade", self.name, CHART, "--reuse-values", "--wait", *(f"--set={each}" for each in values)
-        )
+        self._run(UPGRADE, *values)
 
     def uninstall(self):
         self._is_installed = False
-        self._run_helm("uninstall", self.name)
+        self._run(UNINSTALL)
 
     def wait_answering(self):
         """A Service leads to a pod a moment after that pod is ready."""
         self.home.wait_rolled_out(f"deployment/{self.name}")
-        wait_until(lambda: "drain-admin" in self._dry_run(), "the webhook to answer", PATIENCE)
+        poll(lambda: "drain-admin" in self._dry_run(), "the webhook to answer")
 
     def logs(self):
         return self.home.kubectl(
@@ -79,6 +86,10 @@ class Release:
         expositions = (fetch(METRICS_PORT, "/metrics", host=address)[1] for address in self.addresses())
         return [total(exposition, metric, **labels) for exposition in expositions]
 
+    def roster(self):
+        stored = json.loads(self.home.kubectl("get", "configmap", self.name, "-ojson")).get("binaryData", {})
+        return "".join(gzip.decompress(base64.b64decode(each)).decode() for each in stored.values())
+
     def events(self, reason):
         """The workload and the message of each Event with this reason."""
         found = json.loads(
@@ -89,9 +100,7 @@ class Release:
         )
 
     def wait_events(self, reason, count):
-        return wait_until(
-            lambda: len(found := self.events(reason)) >= count and found, f"{count} {reason}", PATIENCE
-        )
+        return poll(lambda: len(found := self.events(reason)) >= count and found, f"{count} {reason}")
 
     def prometheus(self):
         """A Prometheus with the shipped configuration and alerts, which looks only at this release."""
@@ -115,7 +124,6 @@ class Release:
             "create", "-n", self.served.name, "--dry-run=server", "-ojson", "-f-", stdin=json.dumps(pod)
         )
 
-    def _run_helm(self, *arguments):
-        homes = {f"HELM_{home}_HOME": str(self.home.folder / home) for home in ("CACHE", "CONFIG", "DATA")}
-        options = ["--namespace", self.home.name, f"--timeout={PATIENCE}s"]
-        return run(self._helm, *arguments, *options, env=os.environ | homes)
+    def _run(self, command, *values):
+        own = re.sub(r"(?<= )drain-agent\b", self.name, command)
+        self._shell(" ".join([own, *(f"--set '{each}'" for each in values)]))
