@@ -1,5 +1,6 @@
 """The commands. Each imports only what it needs, and only once it has been chosen."""
 
+import gc
 import os
 import sys
 
@@ -45,6 +46,8 @@ def _dispatch(arguments: list[str]) -> int:
         from agent.control import hooks
 
         return hooks.run(command)
+    if arguments == ["run"]:
+        return _run(None, [])
     if command in _TOOLS:
         return _run_tool(command, arguments[1:])
     return _parse_and_run(arguments)
@@ -97,32 +100,22 @@ def _run(env_file: str | None, app_command: list[str]) -> int:
     from agent.base import signals
 
     signals.hold()
+    gc.disable()  # Imports make little garbage, and looking for it took a sixth of the start-up time.
     _fill_standard_descriptors()
-    from agent.config.settings import SettingsError, load_settings
+    import asyncio  # noqa: F401  # The settings' child needs it too, so it is loaded once, before the fork.
+
+    from agent.config.child import SettingsLoader
+    from agent.config.errors import SettingsError
+
+    loader = SettingsLoader(env_file)
+    from agent.runtime.run import run
 
     try:
-        settings = load_settings(env_file)
+        settings = loader.result()
     except SettingsError as error:
         print(*(f"drain-agent: {problem}" for problem in error.problems), sep="\n", file=sys.stderr)
         return 2
-    _import_aiohttp_lightly()
-    from agent.runtime.run import run
-
     return run(settings, app_command)
-
-
-def _import_aiohttp_lightly() -> None:
-    """On import it reads every public authority, twice, for default TLS contexts that the agent never uses.
-
-    That is a fifth of the start-up time, and 2 MiB.
-    """
-    given = os.environ.get("SSL_CERT_FILE")
-    os.environ["SSL_CERT_FILE"] = os.devnull
-    import aiohttp  # noqa: F401
-
-    del os.environ["SSL_CERT_FILE"]
-    if given is not None:
-        os.environ["SSL_CERT_FILE"] = given
 
 
 def _fill_standard_descriptors() -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from itertools import product
 from typing import Any
 
-from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client import PROCESS_COLLECTOR, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -42,9 +42,9 @@ class Metrics(Collector):
         self._traffic = traffic
         self._discovery = discovery
         self._logs = logs
-        self.registry = CollectorRegistry()
-        self.registry.register(self)
-        ProcessCollector(registry=self.registry)
+
+    def as_text(self) -> bytes:
+        return generate_latest(self)
 
     def collect(self) -> Iterator[Metric]:
         yield _family("build_info", "The agent's version.", {__version__: 1}, "version")
@@ -52,6 +52,7 @@ class Metrics(Collector):
         yield from self._of_lifecycle()
         yield from self._of_traffic()
         yield from self._of_consul()
+        yield from PROCESS_COLLECTOR.collect()
 
     def _of_lifecycle(self) -> Iterator[Metric]:
         lifecycle, totals = self._lifecycle, self._lifecycle.totals

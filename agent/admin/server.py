@@ -7,7 +7,6 @@ from collections.abc import Callable
 from typing import Any
 
 from aiohttp import web
-from prometheus_client import CollectorRegistry, generate_latest
 
 from agent.lifecycle.machine import Lifecycle, Phase
 
@@ -21,13 +20,13 @@ class AdminServer:
         self,
         lifecycle: Lifecycle,
         status: Callable[[], dict[str, Any]],
-        registry: CollectorRegistry,
+        metrics: Callable[[], bytes],
         max_connections: int,
         on_limit: Callable[[str], None],
     ) -> None:
         self._lifecycle = lifecycle
         self._status = status
-        self._registry = registry
+        self._metrics = metrics
         self._max_connections = max_connections
         self._on_limit = on_limit
         self._waiters: set[object] = set()  # their connections
@@ -38,15 +37,17 @@ class AdminServer:
         app.router.add_get("/readyz", self._readyz)
         app.router.add_get("/servingz", self._servingz)
         app.router.add_get("/status", self._show_status)
-        app.router.add_get("/metrics", self._metrics)
+        app.router.add_get("/metrics", self._show_metrics)
         app.router.add_get("/wait", self._wait)
         self._runner = web.AppRunner(
             app, access_log=None, handler_cancellation=True, shutdown_timeout=_SHUTDOWN_TIMEOUT
         )
 
-    async def start(self, sock: socket.socket) -> None:
+    async def start(self, sock: socket.socket, backlog: int) -> None:
         await self._runner.setup()
-        self._server = await asyncio.get_running_loop().create_server(self._accept, sock=sock, backlog=1024)
+        self._server = await asyncio.get_running_loop().create_server(
+            self._accept, sock=sock, backlog=backlog
+        )
 
     async def close(self) -> None:
         self._released.set()
@@ -93,8 +94,8 @@ class AdminServer:
     async def _show_status(self, request: web.Request) -> web.Response:
         return web.json_response(self._status())
 
-    async def _metrics(self, request: web.Request) -> web.Response:
-        return web.Response(body=generate_latest(self._registry), headers={"Content-Type": _METRICS_TYPE})
+    async def _show_metrics(self, request: web.Request) -> web.Response:
+        return web.Response(body=self._metrics(), headers={"Content-Type": _METRICS_TYPE})
 
     async def _wait(self, request: web.Request) -> web.Response:
         """It starts no drain: a liveness restart runs the app's preStop hook too."""

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 
 from agent.base.tls import TlsFileError
 from agent.config import addresses, rules
-from agent.config.variables import Variables, example_of, shown_variable, written_ports
+from agent.config.variables import Settings, example_of, shown_variable, written_ports
 
 
-def machine_problems(variables: Variables) -> Iterator[str]:
-    yield from rules.loops(variables, addresses.leads_to_on_this_machine)
-    for prefix, (_, port) in written_ports(variables).items():
+def machine_problems(settings: Settings) -> Iterator[str]:
+    yield from rules.loops(settings, addresses.leads_to_on_this_machine)
+    for prefix, (_, port) in written_ports(settings).items():
         if files := port.tls_files:
             try:
                 files.server_context()

@@ -5,18 +5,8 @@ import re
 from collections.abc import Collection, Mapping
 
 from agent.config.environment import PREFIX
+from agent.config.variables import PORT_FIELDS
 
-PORT_FIELDS = (
-    "LISTEN",
-    "APP_ADDRESS",
-    "PROTOCOL",
-    "CONSUL_SERVICE",
-    "TLS_CERT",
-    "TLS_KEY",
-    "TLS_CLIENT_CA",
-    "TLS_ALPN",
-    "APP_TLS",
-)
 PORT_VARIABLE = re.compile(rf"DRAIN_PORTS__([A-Za-z0-9]+(?:[_-][A-Za-z0-9]+)*)__({'|'.join(PORT_FIELDS)})")
 SERVICE_LINK = re.compile(
     r".*_(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT_\d+_(TCP|UDP|SCTP)(_PROTO|_PORT|_ADDR)?)"

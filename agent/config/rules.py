@@ -9,28 +9,28 @@ from agent.base.ports import Address
 from agent.config import addresses
 from agent.config.environment import PREFIX
 from agent.config.names import PORT_VARIABLE
-from agent.config.variables import PortVariables, Variables, example_of, written_ports
+from agent.config.variables import PORT_FIELDS, Settings, example_of, written_ports
 
 
-def conflicts(variables: Variables, written: Mapping[str, str], alloc_id: str | None) -> list[str]:
+def conflicts(settings: Settings, written: Mapping[str, str]) -> list[str]:
     return [
         *_port_conflicts(written),
-        *_listener_conflicts(variables),
-        *loops(variables, addresses.leads_to),
-        *_tls_conflicts(variables),
-        *_transparent_conflicts(variables),
-        *_time_conflicts(variables, written),
-        *_consul_conflicts(variables, alloc_id),
+        *_listener_conflicts(settings),
+        *loops(settings, addresses.leads_to),
+        *_tls_conflicts(settings),
+        *_transparent_conflicts(settings),
+        *_time_conflicts(settings, written),
+        *_consul_conflicts(settings),
     ]
 
 
-def surprises(variables: Variables, written: Mapping[str, str], consul_mode: str) -> list[str]:
-    return [*_service_warnings(variables, written, consul_mode), *_source_warnings(variables, written)]
+def surprises(settings: Settings, written: Mapping[str, str]) -> list[str]:
+    return [*_service_warnings(settings, written), *_source_warnings(settings, written)]
 
 
 def _port_conflicts(written: Mapping[str, str]) -> Iterator[str]:
     prefixes = {name.removesuffix(match[2]) for name in written if (match := PORT_VARIABLE.fullmatch(name))}
-    if not prefixes or any(PREFIX + field.upper() in written for field in PortVariables.model_fields):
+    if not prefixes or any(PREFIX + field in written for field in PORT_FIELDS):
         prefixes.add(PREFIX)
     for prefix, field in itertools.product(sorted(prefixes), ("LISTEN", "APP_ADDRESS")):
         if prefix + field not in written:
@@ -39,40 +39,40 @@ def _port_conflicts(written: Mapping[str, str]) -> Iterator[str]:
         yield "DRAIN_PORTS__MAIN__* takes the first port's name. Choose another. Example: DRAIN_PORTS__API__*"
 
 
-def _listeners(variables: Variables) -> dict[str, Address]:
-    ports = written_ports(variables).items()
+def _listeners(settings: Settings) -> dict[str, Address]:
+    ports = written_ports(settings).items()
     traffic = {f"{prefix}LISTEN": port.listen for prefix, (_, port) in ports if port.listen}
-    return traffic | {"DRAIN_ADMIN_LISTEN": variables.admin_listen}
+    return traffic | {"DRAIN_ADMIN_LISTEN": settings.admin_listen}
 
 
-def _targets(variables: Variables) -> dict[str, Address]:
-    ports = written_ports(variables).items()
+def _targets(settings: Settings) -> dict[str, Address]:
+    ports = written_ports(settings).items()
     targets = {f"{prefix}APP_ADDRESS": port.app_address for prefix, (_, port) in ports if port.app_address}
-    if variables.app_check and not variables.app_check.startswith("/"):
-        url = urlsplit(variables.app_check)
+    if settings.app_check and not settings.app_check.startswith("/"):
+        url = urlsplit(settings.app_check)
         default_port = 443 if url.scheme == "https" else 80
         targets["DRAIN_APP_CHECK"] = Address(url.hostname or "", url.port or default_port)
     return targets
 
 
-def _unused_port(variables: Variables) -> int:
-    taken = {address.port for address in (_listeners(variables) | _targets(variables)).values()}
+def _unused_port(settings: Settings) -> int:
+    taken = {address.port for address in (_listeners(settings) | _targets(settings)).values()}
     return next(port for port in itertools.count(8080) if port not in taken)
 
 
-def _listener_conflicts(variables: Variables) -> Iterator[str]:
-    for (first, one), (second, other) in itertools.combinations(_listeners(variables).items(), 2):
+def _listener_conflicts(settings: Settings) -> Iterator[str]:
+    for (first, one), (second, other) in itertools.combinations(_listeners(settings).items(), 2):
         if addresses.collide(one, other):
-            example = f"{second}={_unused_port(variables)}"
+            example = f"{second}={_unused_port(settings)}"
             yield f"{first} and {second} both use port {one.port}. Move one. Example: {example}"
 
 
-def loops(variables: Variables, leads_to: Callable[[Address, Address], bool]) -> Iterator[str]:
+def loops(settings: Settings, leads_to: Callable[[Address, Address], bool]) -> Iterator[str]:
     """Yield a problem for each of the app's addresses that is really one of the agent's listeners."""
-    for name, target in _targets(variables).items():
-        for own, listener in _listeners(variables).items():
+    for name, target in _targets(settings).items():
+        for own, listener in _listeners(settings).items():
             if leads_to(target, listener):
-                moved = f"Example: {own}={_unused_port(variables)}"
+                moved = f"Example: {own}={_unused_port(settings)}"
                 yield (
                     f"{name} leads to {own}, on port {listener.port}, so the agent would connect to itself. "
                     "It must name the app's own port, which the agent cannot share. "
@@ -80,8 +80,8 @@ def loops(variables: Variables, leads_to: Callable[[Address, Address], bool]) ->
                 )
 
 
-def _tls_conflicts(variables: Variables) -> Iterator[str]:
-    for prefix, (_, port) in written_ports(variables).items():
+def _tls_conflicts(settings: Settings) -> Iterator[str]:
+    for prefix, (_, port) in written_ports(settings).items():
         cert, key = f"{prefix}TLS_CERT", f"{prefix}TLS_KEY"
         if port.tls_files:
             continue
@@ -94,11 +94,11 @@ def _tls_conflicts(variables: Variables) -> Iterator[str]:
             )
 
 
-def _transparent_conflicts(variables: Variables) -> Iterator[str]:
-    if not variables.transparent:
+def _transparent_conflicts(settings: Settings) -> Iterator[str]:
+    if not settings.transparent:
         return
     steered: dict[int, str] = {}
-    for prefix, (_, port) in written_ports(variables).items():
+    for prefix, (_, port) in written_ports(settings).items():
         name, address = f"{prefix}APP_ADDRESS", port.app_address
         if address is None:
             continue
@@ -114,14 +114,14 @@ def _transparent_conflicts(variables: Variables) -> Iterator[str]:
             )
 
 
-def _time_conflicts(variables: Variables, written: Mapping[str, str]) -> Iterator[str]:
+def _time_conflicts(settings: Settings, written: Mapping[str, str]) -> Iterator[str]:
     def shown(name: str, seconds: float) -> str:
         return f"{name} ({seconds:g}s{'' if name in written else ', the default'})"
 
-    timeout, start_timeout, healthy = variables.timeout, variables.start_timeout, variables.min_healthy_time
-    if variables.min_delay >= timeout:
+    timeout, start_timeout, healthy = settings.timeout, settings.start_timeout, settings.min_healthy_time
+    if settings.min_delay >= timeout:
         yield (
-            f"{shown('DRAIN_MIN_DELAY', variables.min_delay)} must be below "
+            f"{shown('DRAIN_MIN_DELAY', settings.min_delay)} must be below "
             f"{shown('DRAIN_TIMEOUT', timeout)}, or no time is left to drain. "
             f"Example: DRAIN_MIN_DELAY={timeout / 4:g}s"
         )
@@ -133,23 +133,23 @@ def _time_conflicts(variables: Variables, written: Mapping[str, str]) -> Iterato
         )
 
 
-def _consul_conflicts(variables: Variables, alloc_id: str | None) -> Iterator[str]:
-    named = any(port.consul_service for _, port in written_ports(variables).values())
-    if variables.consul_mode == "register" and not named:
+def _consul_conflicts(settings: Settings) -> Iterator[str]:
+    named = any(port.consul_service for _, port in written_ports(settings).values())
+    if settings.consul_mode == "register" and not named:
         yield f"DRAIN_CONSUL_MODE=register needs a service to register. {example_of('DRAIN_CONSUL_SERVICE')}"
-    if variables.consul_mode == "adopt" and not alloc_id:
+    if settings.consul_mode == "adopt" and not settings.nomad_alloc_id:
         yield (
             "DRAIN_CONSUL_MODE=adopt needs NOMAD_ALLOC_ID, which Nomad sets in every task. "
             "Elsewhere, name a service and register it. Example: DRAIN_CONSUL_MODE=register"
         )
 
 
-def _service_warnings(variables: Variables, written: Mapping[str, str], mode: str) -> Iterator[str]:
-    if mode != "register":
+def _service_warnings(settings: Settings, written: Mapping[str, str]) -> Iterator[str]:
+    if (mode := settings.effective_consul_mode) != "register":
         if unused := ", ".join(name for name in written if "_CONSUL_SERVICE" in name):
             yield f"The Consul mode is {mode}, so nothing is registered and these are ignored: {unused}."
         return
-    for prefix, (_, port) in written_ports(variables).items():
+    for prefix, (_, port) in written_ports(settings).items():
         if port.consul_service and not re.fullmatch("[A-Za-z0-9-]{1,63}", port.consul_service):
             yield (
                 f"{prefix}CONSUL_SERVICE={port.consul_service!r} may not be found through Consul's DNS, "
@@ -157,12 +157,12 @@ def _service_warnings(variables: Variables, written: Mapping[str, str], mode: st
             )
 
 
-def _source_warnings(variables: Variables, written: Mapping[str, str]) -> Iterator[str]:
-    if "DRAIN_APP_SOURCE" in written or variables.transparent or variables.send_proxy_protocol:
+def _source_warnings(settings: Settings, written: Mapping[str, str]) -> Iterator[str]:
+    if "DRAIN_APP_SOURCE" in written or settings.transparent or settings.send_proxy_protocol:
         return
     exposed = [
         f"{prefix}LISTEN"
-        for prefix, (_, port) in written_ports(variables).items()
+        for prefix, (_, port) in written_ports(settings).items()
         if port.listen and not addresses.is_loopback(port.listen.host)
         if port.app_address and addresses.is_loopback(port.app_address.host)
     ]

@@ -128,7 +128,9 @@ def request_paths(text: str) -> list[str]:
     return [] if text.lower() in OFF else [request_path(item) for item in tags(text)]
 
 
-def alpn_names(text: str) -> tuple[str, ...]:
+def alpn_names(text: str) -> tuple[str, ...] | None:
+    if text.lower() == "auto":
+        return None
     names = tuple(dict.fromkeys(tags(text)))
     if not names or not all(re.fullmatch("[!-~]{1,255}", name) for name in names):
         raise ValueError("it must be protocol names between commas")

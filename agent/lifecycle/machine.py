@@ -1,6 +1,7 @@
 """The phases of an instance. Every event changes some facts, and `_step` then does whatever is due."""
 
 import math
+from dataclasses import replace
 from enum import Enum, StrEnum, auto
 from typing import Protocol
 
@@ -325,7 +326,7 @@ class Lifecycle:
         else:  # stragglers are still told to leave, but nothing is cut
             self._traffic.drain_until(math.inf)
             self._traffic.set_listening(True)
-            drain.shed(self._settings.model_copy(update={"stream_grace": math.inf}))
+            drain.shed(replace(self._settings, stream_grace=math.inf))
 
     def _finish_stragglers(self, drain: Drain) -> None:
         self._traffic.catch_up()
@@ -337,7 +338,7 @@ class Lifecycle:
         self._traffic.set_listening(False)
         drain.stop_shedding()
         drain.start()
-        drain.shed(self._settings.model_copy(update={"quiet": 0}))
+        drain.shed(replace(self._settings, quiet=0))
 
     def _publish_report(self, drain: Drain) -> None:
         self.report = drain.tally.copy()

@@ -10,6 +10,7 @@ With a short DRAIN_TIMEOUT, each margin shrinks to a share of the time that is l
 """
 
 import math
+from dataclasses import replace
 
 from agent.config.settings import Settings
 
@@ -59,5 +60,4 @@ def while_held(settings: Settings) -> Settings:
     handover = settings.handover
     if handover is not None:
         handover = HELD_QUIET if handover == "auto" else max(min(handover, settings.hold / 4), HELD_QUIET)
-    changes = {"quiet": HELD_QUIET, "spread": min(settings.spread, HELD_SPREAD), "handover": handover}
-    return settings.model_copy(update=changes)
+    return replace(settings, quiet=HELD_QUIET, spread=min(settings.spread, HELD_SPREAD), handover=handover)

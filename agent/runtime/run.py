@@ -3,15 +3,15 @@
 import asyncio
 import contextlib
 import gc
+import importlib
 import os
+import socket
+import sys
 from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import uvloop
 
-from agent.admin.metrics import Metrics
-from agent.admin.push import push_report
-from agent.admin.server import AdminServer
 from agent.admin.status import read_status
 from agent.base import capabilities, logs, signals
 from agent.base.capabilities import Capability
@@ -30,11 +30,15 @@ from agent.relay.server import Relay
 from agent.runtime import messages
 from agent.runtime.supervisor import Supervisor
 
+if TYPE_CHECKING:
+    from agent.admin.server import AdminServer
+
 log = logs.Logger(__name__)
 
 # With the push, which runs beside it, these fit the 2 s that the platform allows after the deadline.
 CONSUL_CLOSE_TIMEOUT = 1.0
 LOG_FLUSH_TIMEOUT = 0.25
+_ADMIN_BACKLOG = 1024
 
 
 def run(settings: Settings, command: list[str]) -> NoReturn:
@@ -61,13 +65,20 @@ async def _run(settings: Settings, command: list[str], handler: logs.BackgroundH
 class Agent:
     def __init__(self, settings: Settings, handler: logs.BackgroundHandler) -> None:
         self._settings = settings
+        self._log_handler = handler
         self._loop = asyncio.get_running_loop()
         self._finished: asyncio.Future[str | None] = self._loop.create_future()
+        self._push_report = None
+        if settings.pushgateway_url:  # It is imported now, because the exit has no time for that.
+            from agent.admin.push import push_report
+
+            self._push_report = push_report
         self._bypass_count: asyncio.Task[None] | None = None
         self._capabilities = capabilities.enable_steering() if settings.transparent else None
         budget = descriptors.Budget.within(descriptors.highest_file_limit(), len(settings.all_ports))
         self._relay = Relay(settings, min(settings.max_connections or budget.connections, budget.connections))
-        self._discovery = create_discovery(consul_options(settings))
+        with _without_public_authorities():
+            self._discovery = create_discovery(consul_options(settings))
         self._lifecycle = Lifecycle(
             self._loop,
             settings,
@@ -78,14 +89,8 @@ class Agent:
         self._supervisor = Supervisor(settings, self._lifecycle, self._relay)
         self._health = self._supervisor.health
         self._relay.observer, self._relay.on_app_doubt = self._lifecycle, self._health.check_soon
-        registry = Metrics(self._lifecycle, self._relay, self._discovery, handler).registry
-        self._admin = AdminServer(
-            self._lifecycle,
-            lambda: read_status(self._lifecycle, self._relay, self._discovery),
-            registry,
-            budget.admin_connections,
-            self._relay.note_limit,
-        )
+        self._admin: AdminServer | None = None
+        self._admin_connections = budget.admin_connections
 
     async def start(self, command: list[str], cleanup: contextlib.AsyncExitStack) -> None:
         """All that can fail comes before the app is started."""
@@ -98,9 +103,8 @@ class Agent:
             admin_socket = cleanup.enter_context(bind(settings.admin_listen))
         self._commands = Commands(settings, self._lifecycle, self._relay, self._health.check_soon)
         cleanup.callback(self._commands.directory.close)
-        cleanup.push_async_callback(self._admin.close)
         with _naming_failure("DRAIN_ADMIN_LISTEN", settings.admin_listen):
-            await self._admin.start(admin_socket.dup())
+            admin_socket.listen(_ADMIN_BACKLOG)
         messages.log_start(settings, bool(command), self._relay.max_connections)
 
         cleanup.enter_context(signals.handled_by(self._loop, self._supervisor.on_signal))
@@ -112,7 +116,26 @@ class Agent:
         self._commands.restore_drains()
         self._checks = self._loop.create_task(self._health.run())
         cleanup.callback(self._checks.cancel)
-        gc.freeze()  # what was imported lives for good, and need not be scanned again
+        await self._start_admin(admin_socket.dup(), cleanup)
+        gc.freeze()  # What was imported lives for good, and need not be scanned.
+        gc.enable()
+
+    async def _start_admin(self, sock: socket.socket, cleanup: contextlib.AsyncExitStack) -> None:
+        """Load aiohttp, the slowest import, while traffic already flows. Probes wait in the backlog."""
+        if "aiohttp" not in sys.modules:  # Consul's client has loaded it, and needs the real authorities now.
+            with _without_public_authorities():
+                await asyncio.to_thread(importlib.import_module, "agent.admin.server")
+        from agent.admin.server import AdminServer
+
+        self._admin = AdminServer(
+            self._lifecycle,
+            lambda: read_status(self._lifecycle, self._relay, self._discovery),
+            self._read_metrics,
+            self._admin_connections,
+            self._relay.note_limit,
+        )
+        cleanup.push_async_callback(self._admin.close)
+        await self._admin.start(sock, _ADMIN_BACKLOG)
 
     async def wait_for_exit(self) -> int:
         endings: list[asyncio.Future[Any]] = [self._finished, self._checks]
@@ -123,8 +146,8 @@ class Agent:
             log.error("giving up", reason=failure)
         self._relay.close()
         last_steps = [self._discovery.close(CONSUL_CLOSE_TIMEOUT), self._supervisor.finish()]
-        if report := self._lifecycle.report:
-            last_steps.append(push_report(self._settings, report.as_dict()))
+        if self._push_report and (report := self._lifecycle.report):
+            last_steps.append(self._push_report(self._settings, report.as_dict()))
         await asyncio.gather(*last_steps)
         status = self._supervisor.exit_status(has_failed=bool(failure))
         log.info("exiting", status=status)
@@ -144,7 +167,7 @@ class Agent:
         messages.publish_report(self._settings, report)
 
     def state_changed(self) -> None:
-        if self._lifecycle.phase is Phase.DRAINED:
+        if self._lifecycle.phase is Phase.DRAINED and self._admin:
             self._admin.release_waiters()
         elif self._lifecycle.phase is Phase.STARTING:  # again, after a resume
             self._health.expect_a_new_app()
@@ -152,7 +175,7 @@ class Agent:
 
     def can_stop_app(self) -> bool:
         """A wrapped app, and one whose launcher has had no signal, stop only when the agent does."""
-        if self._admin.has_waiters:
+        if self._admin and self._admin.has_waiters:
             return True
         if not self._lifecycle.final:
             return False
@@ -161,7 +184,8 @@ class Agent:
         )
 
     def hand_over(self) -> None:
-        self._admin.release_waiters()
+        if self._admin:
+            self._admin.release_waiters()
         if Caller.LAUNCHER in self._lifecycle.callers:
             self._commands.directory.release_waiting_launchers()
         if self._lifecycle.final:
@@ -170,6 +194,13 @@ class Agent:
 
     def finished(self, failure: str | None) -> None:
         self._finished.set_result(failure)
+
+    def _read_metrics(self) -> bytes:
+        from agent.admin.metrics import (
+            Metrics,
+        )  # The first scrape loads prometheus-client, and not the start.
+
+        return Metrics(self._lifecycle, self._relay, self._discovery, self._log_handler).as_text()
 
     def _give_up_capabilities(self) -> None:
         if (needed := self._capabilities) is None:
@@ -188,3 +219,20 @@ def _naming_failure(variable: str, address: Address) -> Iterator[None]:
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
         raise CommandError(f"cannot listen on {address} ({variable}): {reason}") from None
+
+
+@contextlib.contextmanager
+def _without_public_authorities() -> Iterator[None]:
+    """Keep aiohttp's import from reading every public certificate authority, which is slow and takes 2 MiB.
+
+    It reads them for default TLS contexts that the agent never uses.
+    """
+    given = os.environ.get("SSL_CERT_FILE")
+    os.environ["SSL_CERT_FILE"] = os.devnull
+    try:
+        yield
+    finally:
+        if given is None:
+            del os.environ["SSL_CERT_FILE"]
+        else:
+            os.environ["SSL_CERT_FILE"] = given

@@ -8,11 +8,11 @@ import pytest
 from hypothesis import HealthCheck, given, strategies
 from hypothesis import settings as hypothesis_settings
 
+from agent.base.ports import Address, Port
 from agent.base.tls import TlsFiles
 from agent.config.consul_variables import VARIABLES as CONSUL_VARIABLES
-from agent.config.names import PORT_FIELDS
-from agent.config.settings import VARIABLE_NAMES, Address, Port, SettingsError, parse_settings
-from agent.config.variables import PortVariables, Variables
+from agent.config.settings import VARIABLE_NAMES, SettingsError, parse_settings
+from agent.config.variables import FIELDS, PORT_FIELDS
 from tests.support.agent import COMMAND, clean_environment
 
 ROOT = Path(__file__).parents[2]
@@ -152,9 +152,7 @@ def test_any_text_is_taken_or_refused_by_name(load, text):
 
 def test_the_examples_in_errors_are_valid(load, monkeypatch):
     monkeypatch.setattr(TlsFiles, "server_context", lambda files: None)  # the examples' files do not exist
-    examples = {
-        name.upper(): field.examples[0] for name, field in Variables.model_fields.items() if field.examples
-    }
+    examples = {field.name.upper(): field.metadata["example"] for field in FIELDS.values()}
     assert len(examples) == len(VARIABLE_NAMES)
     assert load(**examples).warnings == []
 
@@ -369,10 +367,9 @@ def test_the_settings_page_has_every_variable_with_its_default(load):
     )
     port_names = [f"DRAIN_PORTS__<NAME>__{field}" for field in PORT_FIELDS]
     assert sorted(name for name, _ in rows) == sorted([*VARIABLE_NAMES, *port_names, *CONSUL_VARIABLES])
-    assert tuple(field.upper() for field in PortVariables.model_fields) == PORT_FIELDS
 
     literal = {name: match[1] for name, default in rows if (match := re.fullmatch(r" `(.+)` ", default))}
     shown = {name: text for name, text in literal.items() if name not in port_names}
     assert load(env=shown, CONSUL_SERVICE="web") == load(CONSUL_SERVICE="web", APP_SOURCE="loopback")
-    have_defaults = {f"DRAIN_{name.upper()}" for name, value in Variables() if value not in (None, [], {})}
+    have_defaults = {name for name, field in FIELDS.items() if field.default_factory() not in (None, [], {})}
     assert have_defaults <= set(shown)

@@ -159,6 +159,7 @@ def test_the_agent_keeps_one_capability(pod, given, kept):
 def test_a_wrapped_app_keeps_its_own_capabilities_and_can_be_stopped_as_another_user(pod):
     as_another_user = [require("setpriv"), "--reuid=65534", "--inh-caps=+chown", "--ambient-caps=+chown"]
     agent = pod.start_transparent(PLAIN, prefix=limited_to("+all"), wrap=[*as_another_user, "sleep", "600"])
+    wait_until(lambda: agent.logs)  # until then, its child is the one that reads the settings
     (app,) = wait_until(lambda: children(agent.pid))
     wait_until(lambda: Path(f"/proc/{app}/comm").read_text() == "sleep\n")
     assert permitted(app) == {1}  # CAP_CHOWN
