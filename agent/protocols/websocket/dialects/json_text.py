@@ -6,9 +6,8 @@ or after its payload, so the members at its two ends are tried first.
 
 import re
 from collections.abc import Callable
+from functools import cache
 from typing import Any
-
-from pydantic_core import from_json
 
 from agent.protocols.tracker import LostTrack
 from agent.protocols.websocket.messages import Excerpt
@@ -21,11 +20,19 @@ _HEAD_BYTES, _TAIL_BYTES = 160, 128
 _find_last_members = re.compile(rb'(?:,\s*+"\w++"\s*+:\s*+(?:"[^"\\]*+"|[\w.-]++)\s*+)++\}\s*+\Z').search
 
 
+@cache
+def _parser() -> Callable[..., Any]:
+    """Load the parser at its first use. It takes 4 MiB, and most services have no WebSockets."""
+    from pydantic_core import from_json
+
+    return from_json
+
+
 def parse(text: bytes, *, partial: bool = False) -> Any:
     if type(text) is Excerpt:
         raise LostTrack
     try:
-        return from_json(text, cache_strings=False, allow_partial="trailing-strings" if partial else False)
+        return _parser()(text, cache_strings=False, allow_partial="trailing-strings" if partial else False)
     except ValueError:
         raise LostTrack from None
 
