@@ -1,4 +1,4 @@
-"""When a certificate is valid. The `ssl` module tells this only of CAs and of verified peers."""
+"""Reads a certificate's dates. The `ssl` module gives them only for CAs and for verified peers."""
 
 import base64
 import re
@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NamedTuple
 
-# Like OpenSSL, it takes a marker only at the start of a line, so a certificate may be commented out.
+# As in OpenSSL, a marker counts only at the start of a line, so a certificate may be commented out.
 _PEM = re.compile(rb"(?m)^(?:\xef\xbb\xbf)?-----BEGIN (?:X509 |TRUSTED )?CERTIFICATE-----([^-]*)")
 _SEQUENCE, _UTC_TIME = 0x30, 0x17
 
@@ -19,9 +19,9 @@ class _Certificate(NamedTuple):
 
 
 def validity(path: str) -> tuple[datetime, datetime]:
-    """From when and until when the first certificate in a PEM file holds. Raises OSError or ValueError.
+    """Return when the first certificate in a PEM file is valid, or raise OSError or ValueError.
 
-    It holds no longer than its issuer, if the file has that too. The rest of the chain does not count: it
+    It is valid only while its issuer is, if the file has that too. The rest of the chain does not count: it
     often ends with an expired cross-signature, which clients skip.
     """
     own, *chain = _read(path)
@@ -30,7 +30,7 @@ def validity(path: str) -> tuple[datetime, datetime]:
 
 
 def validity_of_any(path: str) -> tuple[datetime, datetime]:
-    """The same for a file of authorities, of which one is enough."""
+    """Return the period from the earliest start to the latest end in a file of CAs."""
     return _span(_read(path))
 
 
@@ -56,11 +56,11 @@ def _parse(der: bytes) -> _Certificate:
 
 
 def _items(der: bytes) -> list[tuple[int, bytes]]:
-    """The tag and content of each value in a row of DER values."""
+    """Return the tag and content of each value in a run of DER values."""
     items = []
     while der:
         tag, length, start = der[0], der[1], 2
-        if length > 0x7F:  # the low bits say how many bytes hold the length
+        if length > 0x7F:  # The low bits say how many bytes hold the length.
             start += length & 0x7F
             length = int.from_bytes(der[2:start])
         items.append((tag, der[start : start + length]))
@@ -69,6 +69,6 @@ def _items(der: bytes) -> list[tuple[int, bytes]]:
 
 
 def _time(tag: int, text: bytes) -> datetime:
-    if tag == _UTC_TIME:  # its year has two digits, and runs from 1950 to 2049
+    if tag == _UTC_TIME:  # Its year has two digits, and runs from 1950 to 2049.
         text = (b"19" if text >= b"50" else b"20") + text
     return datetime.fromisoformat(f"{text[:8].decode()}T{text[8:].decode()}").astimezone(UTC)

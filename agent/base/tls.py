@@ -1,4 +1,4 @@
-"""The certificate files of a port on which the agent ends TLS."""
+"""The certificate files of a port on which the agent terminates TLS."""
 
 import ssl
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, NoReturn
 from agent.base.certificate import validity, validity_of_any
 
 TlsField = Literal["cert", "key", "client_ca"]
-# What an app may accept by ALPN. The last is what one that says nothing is taken to speak.
+# An app may accept these by ALPN. One that names none is taken to speak the last.
 ALPN_CHOICES = ("h2", "http/1.1")
 
 
@@ -21,7 +21,7 @@ class TlsFileError(Exception):
 
 
 class Dates(NamedTuple):
-    """From when and until when one file is valid, in Unix time."""
+    """The period in which one file is valid, in Unix time."""
 
     field: TlsField
     start: float
@@ -35,7 +35,7 @@ class TlsFiles:
     client_ca: str | None = None
 
     def server_context(self) -> ssl.SSLContext:
-        """Reads the files as they are now. Raises a TlsFileError that names the wrong one."""
+        """Read the files as they are now, or raise a TlsFileError that names the bad one."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         context.minimum_version = ssl.TLSVersion.TLSv1_2
         try:
@@ -48,7 +48,7 @@ class TlsFiles:
         if self.client_ca:
             _load_certificates(context, "client_ca", self.client_ca)
             context.verify_mode = ssl.CERT_REQUIRED
-            context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # an intermediate authority is enough
+            context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # Trusting an intermediate CA is enough.
             # A resumed session skips the check of the client's certificate, and each resumption earns a new
             # ticket. Without tickets, clients show their current certificate every time. TLS 1.2 can still
             # resume by session id for two hours, which Python cannot turn off, so the relay checks those.
@@ -62,7 +62,7 @@ class TlsFiles:
 
 
 def unverified_context(protocols: tuple[str, ...] = ()) -> ssl.SSLContext:
-    """For calling the app. Its certificate names the service, never the loopback address that we call."""
+    """Return a context for connecting to the app, whose certificate names the service and not loopback."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     context.set_alpn_protocols(protocols)
@@ -93,7 +93,7 @@ def _load_certificates(context: ssl.SSLContext, field: TlsField, path: str) -> N
 
 
 def _blame(error: OSError) -> TlsFileError:
-    """Why a certificate that can be read could not be loaded together with its key."""
+    """Explain why a readable certificate could not be loaded together with its key."""
     if not isinstance(error, ssl.SSLError):
         return _unreadable("key", error)
     if error.reason in ("KEY_VALUES_MISMATCH", "KEY_TYPE_MISMATCH", "NO_CERTIFICATE_ASSIGNED"):

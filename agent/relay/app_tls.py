@@ -8,7 +8,7 @@ from functools import cache, partial
 
 from agent.base.tls import ALPN_CHOICES, unverified_context
 from agent.protocols.proxy_header import UNKNOWN_CALLER, proxy_header
-from agent.relay.dialer import Dial, Dialer
+from agent.relay.connector import Connector, PendingConnect
 from agent.relay.handshake import Handshake
 from agent.relay.poller import Poller
 from agent.relay.sockets import Socket
@@ -18,25 +18,33 @@ from agent.relay.tls import Session, describe_failure
 def session_for_app(server_name: str | None, protocols: tuple[str, ...]) -> Session:
     try:
         return Session(_context(protocols), server_name)
-    except (ValueError, ssl.SSLError):  # the client sent a name that is none
+    except (ValueError, ssl.SSLError):  # The name that the client sent is not a valid host name.
         return Session(_context(protocols))
 
 
 _context = cache(unverified_context)
 
 
-class AlpnSurvey:
-    """Offers the app all choices, then all but the one that it picked, and so on."""
+class AlpnProbe:
+    """Finds out which protocols the app accepts, so that clients are offered only those.
+
+    A TLS server names just one protocol in each handshake. So the probe offers all of them, then all but
+    the one that the app picked, and so on.
+    """
 
     def __init__(
-        self, dialer: Dialer, poller: Poller, sends_header: bool, on_result: Callable[[Sequence[str]], None]
+        self,
+        connector: Connector,
+        poller: Poller,
+        sends_header: bool,
+        on_result: Callable[[Sequence[str]], None],
     ) -> None:
         self.problem: str | None = "the app has not yet said which protocols it speaks over TLS"
-        self._dialer = dialer
+        self._connector = connector
         self._poller = poller
         self._sends_header = sends_header
         self._on_result = on_result
-        self._attempt: Dial | Handshake | None = None  # the question that is under way
+        self._attempt: PendingConnect | Handshake | None = None
 
     def start(self) -> None:
         if not self._attempt:
@@ -47,12 +55,11 @@ class AlpnSurvey:
             self._attempt.cancel()
 
     def _ask(self, accepted: list[str]) -> None:
-        on_connected, on_failure = partial(self._connected, accepted), partial(self._failed, accepted)
-        if dial := self._dialer.dial(None, None, on_connected, on_failure):
-            self._attempt = dial
+        if pending := self._connector.connect(accepted, self._connected, self._failed):
+            self._attempt = pending
 
     def _connected(self, accepted: list[str], sock: Socket) -> None:
-        with contextlib.suppress(OSError):  # the handshake then fails too
+        with contextlib.suppress(OSError):  # If this fails, so will the handshake.
             if self._sends_header:
                 is_unix = sock.family == socket.AF_UNIX
                 sock.send(UNKNOWN_CALLER if is_unix else proxy_header(sock.getsockname(), sock.getpeername()))
@@ -75,7 +82,7 @@ class AlpnSurvey:
 
     def _failed(self, accepted: list[str], error: OSError) -> None:
         self._attempt = None
-        if accepted:  # some servers fail the handshake when they speak nothing that is offered
+        if accepted:  # Some servers fail the handshake when they speak nothing that is offered.
             self._finish(accepted)
             return
         if self.problem:

@@ -1,4 +1,4 @@
-"""The bytes that wait in the agent for a slow reader, and the pipe that lets bodies pass without a copy."""
+"""The budget for bytes that wait for slow readers, and the pipe through which long bodies are spliced."""
 
 import contextlib
 import fcntl
@@ -6,39 +6,43 @@ import os
 import sys
 
 TOTAL_BYTES = 8 * 1024 * 1024
-SPLICE_BYTES = 1024 * 1024  # the largest pipe that Linux gives without a privilege
+SPLICE_BYTES = 1024 * 1024  # Linux gives no larger pipe without a privilege.
 _OVERHEAD = sys.getsizeof(b"")
 
 
 class Buffers:
-    """Past `TOTAL_BYTES` the budget is tight: a side then reads no more than its peer's socket will take."""
+    """Counts the pending bytes of all sides.
 
-    __slots__ = ("tight", "total")
+    Each stalled connection keeps at most one read, but thousands of them add up. So past `TOTAL_BYTES`,
+    a side reads no more than the other socket has room for, and little more is left pending.
+    """
+
+    __slots__ = ("over_budget", "total")
 
     def __init__(self) -> None:
         self.total = 0
-        self.tight = False
+        self.over_budget = False
 
     def replace(self, old: bytes, new: bytes) -> None:
         self.total += len(new) - len(old) + _OVERHEAD * (bool(new) - bool(old))
-        self.tight = self.total > TOTAL_BYTES
+        self.over_budget = self.total > TOTAL_BYTES
 
 
 class Pipe:
-    """All connections share it, so whoever fills it must empty it at once."""
+    """All connections share one pipe, so whoever fills it must empty it at once."""
 
     def __init__(self) -> None:
         self._out, self._in = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        with contextlib.suppress(OSError):  # a smaller pipe only moves less at a time
+        with contextlib.suppress(OSError):  # A smaller pipe works too, and moves less at a time.
             fcntl.fcntl(self._in, fcntl.F_SETPIPE_SZ, SPLICE_BYTES)
 
     def fill(self, source: int, most: int) -> int:
         return os.splice(source, self._in, most, flags=os.SPLICE_F_NONBLOCK)
 
-    def pour(self, destination: int, count: int) -> int:
+    def send(self, destination: int, count: int) -> int:
         return os.splice(self._out, destination, count, flags=os.SPLICE_F_NONBLOCK)
 
-    def take(self, count: int) -> bytes:
+    def read(self, count: int) -> bytes:
         return os.read(self._out, count)
 
     def close(self) -> None:

@@ -1,4 +1,8 @@
-"""The link between a client and the app, from accepting to closing. It has no I/O and no clock.
+"""The states of a connection, from accepting to closing, as a table. It has no I/O and no clock.
+
+The usual life is WAITING, CONNECTING, OPEN, LINGERING, FLUSHING, CLOSED. Closing takes two states because
+a socket that is closed with unread input sends a reset, which can destroy a response that the client has
+yet to read. So the agent sends a FIN, lingers until the client's own, and waits for its last bytes to go.
 
 An event and the time go in, and actions come out. Each state has one deadline, and reaching it is the
 event TIMEOUT. An event that a state has no rule for is ignored: sockets report things late, and twice.
@@ -8,22 +12,21 @@ The one exception is the client's FIN, which is remembered until a state has a u
 import math
 from enum import Flag, StrEnum, auto
 
-HANDSHAKE_PATIENCE = 10.0
-DIAL_PATIENCE = 130.0  # a little more than the kernel's own
-# Closing with unread input sends a reset, which can destroy a response that the client has yet to read.
+HANDSHAKE_TIMEOUT = 10.0
+CONNECT_TIMEOUT = 130.0  # This is a little more than the kernel's own limit.
 LINGER = 1.0
 FLUSH_POLL = 0.02
 
 
 class State(StrEnum):
-    WAITING = auto()  # for the client's TLS handshake, or for the app while connections are held
-    DIALLING = auto()
+    WAITING = auto()  # The client is in its TLS handshake, or is held until the app is back.
+    CONNECTING = auto()
     OPEN = auto()
-    HALF_OPEN_TO_CLIENT = auto()  # the client has sent its FIN, and the app may still answer
-    HALF_OPEN_TO_APP = auto()  # the app has sent its FIN, and may still be reading
-    LINGERING = auto()  # the client will be sent nothing more, and has a moment to close
-    FLUSHING = auto()  # until the client has taken all that it was sent
-    REFUSING = auto()  # there is no app, and the client's first bytes will show how to say so
+    HALF_OPEN_TO_CLIENT = auto()  # The client has sent its FIN, and the app may still answer.
+    HALF_OPEN_TO_APP = auto()  # The app has sent its FIN, and may still be reading.
+    LINGERING = auto()  # The client will be sent nothing more, and has a moment to close.
+    FLUSHING = auto()  # The client has not yet taken all that it was sent.
+    REFUSING = auto()  # There is no app. The client's first bytes will show whether it understands a 503.
     CLOSED = auto()
 
 
@@ -32,21 +35,21 @@ class Event(StrEnum):
     HELD = auto()
     CONNECTED = auto()
     UNREACHABLE = auto()
-    RECOGNISED = auto()  # the client's protocol is known
+    RECOGNISED = auto()  # The client's protocol is now known.
     CLIENT_ENDED = auto()
     CLIENT_RESET = auto()
-    CLIENT_DEAF = auto()  # a write to it has failed
-    FINISHED = auto()  # by the app, or by a goodbye
-    APP_HALF_CLOSED = auto()  # which only an unknown protocol can mean
-    ABORTED = auto()  # finished, but a FIN would pass for a proper end
+    CLIENT_WRITE_FAILED = auto()
+    FINISHED = auto()  # The app or a goodbye has nothing more for the client.
+    APP_HALF_CLOSED = auto()  # The app sent a FIN on raw TCP, where it may still want to read.
+    ABORTED = auto()  # A message was cut short, and a FIN would make it look whole.
     FLUSHED = auto()
     TIMEOUT = auto()
     CUT = auto()
 
 
 class Action(StrEnum):
-    DIAL = auto()
-    ABANDON_APP = auto()  # stop dialling, and drop what waits for it
+    CONNECT = auto()
+    ABANDON_APP = auto()  # Stop connecting, and drop the bytes that wait for the app.
     REFUSE = auto()
     SEND_APP_FIN = auto()
     SEND_CLIENT_FIN = auto()
@@ -55,22 +58,22 @@ class Action(StrEnum):
 
 
 class Outcome(Flag):
-    """Marks are only ever added."""
+    """How the connection ends. Flags are only ever added."""
 
     GRACEFUL = 0
-    FORCED = auto()  # something was cut or refused
-    BY_RESET = auto()  # and not by a FIN
+    FORCED = auto()  # Something was cut or refused.
+    BY_RESET = auto()  # The client gets a reset instead of a FIN.
 
 
 S, E, A = State, Event, Action
-_Rule = tuple[State, *tuple[Action, ...]]
+_Rule = tuple[State, *tuple[Action, ...]]  # A rule gives the next state, and then the actions.
 
 _GONE: dict[Event, _Rule] = dict.fromkeys((E.CLIENT_RESET, E.CUT), (S.CLOSED, A.CLOSE))
 _OVER: dict[Event, _Rule] = {
     E.FINISHED: (S.LINGERING, A.SEND_CLIENT_FIN),
     E.ABORTED: (S.FLUSHING, A.CHECK_FLUSHED),
 }
-_OVER_UNDIALLED: dict[Event, _Rule] = {
+_OVER_UNCONNECTED: dict[Event, _Rule] = {
     event: (rule[0], A.ABANDON_APP, *rule[1:]) for event, rule in _OVER.items()
 }
 _REFUSED: _Rule = (S.LINGERING, A.REFUSE, A.SEND_CLIENT_FIN)
@@ -79,16 +82,16 @@ _BOTH_ENDED: _Rule = (S.FLUSHING, A.SEND_CLIENT_FIN, A.CHECK_FLUSHED)
 _RULES: dict[State, dict[Event, _Rule]] = {
     S.WAITING: {
         **_GONE,
-        **_OVER_UNDIALLED,
-        E.ADMITTED: (S.DIALLING, A.DIAL),
+        **_OVER_UNCONNECTED,
+        E.ADMITTED: (S.CONNECTING, A.CONNECT),
         E.HELD: (S.WAITING,),
         E.UNREACHABLE: (S.REFUSING, A.ABANDON_APP),
-        E.CLIENT_ENDED: (S.CLOSED, A.CLOSE),  # it has given up, so its request must never reach the app
+        E.CLIENT_ENDED: (S.CLOSED, A.CLOSE),  # It gave up, so its request must never reach the app.
         E.TIMEOUT: (S.CLOSED, A.CLOSE),
     },
-    S.DIALLING: {
+    S.CONNECTING: {
         **_GONE,
-        **_OVER_UNDIALLED,
+        **_OVER_UNCONNECTED,
         E.CONNECTED: (S.OPEN,),
         E.HELD: (S.WAITING,),
         E.UNREACHABLE: (S.REFUSING, A.ABANDON_APP),
@@ -98,20 +101,20 @@ _RULES: dict[State, dict[Event, _Rule]] = {
         **_GONE,
         **_OVER,
         E.CLIENT_ENDED: (S.HALF_OPEN_TO_CLIENT, A.SEND_APP_FIN),
-        E.CLIENT_DEAF: (S.LINGERING,),
+        E.CLIENT_WRITE_FAILED: (S.LINGERING,),
         E.APP_HALF_CLOSED: (S.HALF_OPEN_TO_APP, A.SEND_CLIENT_FIN),
     },
     S.HALF_OPEN_TO_CLIENT: {
         **_GONE,
         **_OVER,
-        E.CLIENT_DEAF: (S.CLOSED, A.CLOSE),
+        E.CLIENT_WRITE_FAILED: (S.CLOSED, A.CLOSE),
         E.FINISHED: _BOTH_ENDED,
         E.APP_HALF_CLOSED: _BOTH_ENDED,
     },
     S.HALF_OPEN_TO_APP: {
         **_GONE,
         E.CLIENT_ENDED: (S.FLUSHING, A.SEND_APP_FIN, A.CHECK_FLUSHED),
-        E.CLIENT_DEAF: (S.LINGERING,),
+        E.CLIENT_WRITE_FAILED: (S.LINGERING,),
         E.FINISHED: (S.LINGERING,),
         E.ABORTED: (S.LINGERING,),
     },
@@ -123,7 +126,7 @@ _RULES: dict[State, dict[Event, _Rule]] = {
     S.FLUSHING: {
         **_GONE,
         E.FLUSHED: (S.CLOSED, A.CLOSE),
-        E.CLIENT_DEAF: (S.CLOSED, A.CLOSE),
+        E.CLIENT_WRITE_FAILED: (S.CLOSED, A.CLOSE),
         E.TIMEOUT: (S.FLUSHING, A.CHECK_FLUSHED),
     },
     S.REFUSING: {
@@ -135,25 +138,27 @@ _RULES: dict[State, dict[Event, _Rule]] = {
     },
     S.CLOSED: {},
 }
-_PATIENCE = dict.fromkeys(State, math.inf) | {
-    S.WAITING: HANDSHAKE_PATIENCE,
-    S.DIALLING: DIAL_PATIENCE,
+_TIMEOUTS = dict.fromkeys(State, math.inf) | {
+    S.WAITING: HANDSHAKE_TIMEOUT,
+    S.CONNECTING: CONNECT_TIMEOUT,
     S.LINGERING: LINGER,
     S.FLUSHING: FLUSH_POLL,
     S.REFUSING: LINGER,
 }
-# The client has been sent all that it will get.
+# In these states the client has been sent all that it will get.
 FINISHED = frozenset((S.HALF_OPEN_TO_APP, S.LINGERING, S.FLUSHING, S.CLOSED))
 
 _CLIENT_ENDED, _ABORTED, _REFUSING, _FLUSHING = E.CLIENT_ENDED, E.ABORTED, S.REFUSING, S.FLUSHING
 
 
 class Link:
+    """Holds one connection's place in the table."""
+
     __slots__ = ("_client_ended", "deadline", "outcome", "state")
 
     def __init__(self, now: float) -> None:
         self.state = State.WAITING
-        self.deadline = now + HANDSHAKE_PATIENCE
+        self.deadline = now + HANDSHAKE_TIMEOUT
         self.outcome = Outcome.GRACEFUL
         self._client_ended = False
 
@@ -162,7 +167,7 @@ class Link:
         if (rule := _RULES[self.state].get(event)) is None:
             return ()
         self.state = state = rule[0]
-        self.deadline = now + _PATIENCE[state]
+        self.deadline = now + _TIMEOUTS[state]
         if state is _REFUSING:
             self.outcome |= Outcome.FORCED
         elif event is _ABORTED and state is _FLUSHING:

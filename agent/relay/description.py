@@ -13,7 +13,7 @@ _BY_PACE = {
 
 
 def why_open(link: Link, tracker: Tracker, client_is_behind: bool, app_is_behind: bool) -> str:
-    if link.state in (State.WAITING, State.DIALLING, State.REFUSING):
+    if link.state in (State.WAITING, State.CONNECTING, State.REFUSING):
         return "the app has not taken the connection"
     if client_is_behind:
         return "the client has not read all that it was sent"

@@ -5,8 +5,8 @@ import resource
 from dataclasses import dataclass
 
 _HIGHEST_LIMIT = 2**20
-_OWN_USE = 32  # the event loop, the relay's epoll and pipe, the control channel, health checks and Consul
-_EACH_PORT = 6  # a listener, health checks, and Consul watches
+_OWN_USE = 32  # These are for the event loop, the relay's epoll and pipe, the control files and Consul.
+_EACH_PORT = 6  # These are for its listener, its health checks and Consul.
 _FEWEST_ADMIN, _MOST_ADMIN = 8, 512
 
 
@@ -27,7 +27,7 @@ def highest_file_limit() -> int:
 
 
 def raise_file_limit() -> None:
-    """Call it after starting a wrapped app, which must keep the limit that it was given."""
+    """Call this after starting a wrapped app, which must keep the limit that it was given."""
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, highest_file_limit()), hard))

@@ -1,7 +1,7 @@
 """TLS handshakes, and the queue in which clients wait for theirs.
 
 A handshake costs about a millisecond of CPU and 50 KiB of memory, so both are rationed. Each step runs as
-deferred work of the poller, and a port has only `MOST_HANDSHAKES` slots. A client takes a slot when its
+deferred work of the poller, and a port has only `MAX_HANDSHAKES` slots. A client takes a slot when its
 first TLS bytes arrive, so one that stays silent costs no more than a cleartext connection. When all slots
 are taken, clients wait in the order of their arrival.
 
@@ -25,7 +25,7 @@ from agent.relay.tls import RECORD_BYTES, Session
 
 log = Logger(__name__)
 
-MOST_HANDSHAKES = 512
+MAX_HANDSHAKES = 512
 # How long a client may keep the agent waiting while others need its slot. The rest of a ClientHello follows
 # its start at once, but an answer to the agent's reply needs a round trip and perhaps a retransmission.
 HELLO_STALL_SECONDS, ANSWER_STALL_SECONDS = 0.5, 4.0
@@ -63,7 +63,7 @@ class Handshake:
     def on_ready(self, events: int) -> None:
         self._waited, self._waiting_since = self.seconds_waited, math.inf
         self._poller.watch(self._sock.fileno(), self, 0)
-        self._poller.add_chore(self, self._step)
+        self._poller.defer(self, self._step)
 
     def on_fault(self) -> None:
         log.exception("an internal error in a TLS handshake")
@@ -145,7 +145,7 @@ class ClientHandshake(Handshake):
 
     def start(self, new_session: Callable[[], Session]) -> None:
         self._waited = 0.0  # Silence before the first byte held no slot, so it is not a stall.
-        self._poller.add_chore(self, lambda: self._first_step(new_session))
+        self._poller.defer(self, lambda: self._first_step(new_session))
 
     def _first_step(self, new_session: Callable[[], Session]) -> None:
         if self._over:
@@ -208,7 +208,7 @@ class HandshakeQueue:
         self._fill_slots()
 
     def _fill_slots(self) -> None:
-        while self._waiting and len(self._running) < MOST_HANDSHAKES:
+        while self._waiting and len(self._running) < MAX_HANDSHAKES:
             handshake, _ = self._waiting.popitem(last=False)
             self._running.add(handshake)
             handshake.start(self._new_session)

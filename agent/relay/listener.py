@@ -19,17 +19,18 @@ _BATCH = 16
 
 
 class _Listening(socket.socket):
-    """Gives its family as a plain number, since making the enum for each client is slow."""
+    """A socket whose `family` is a plain number, since making the enum for each client is slow."""
 
     __slots__ = ()
     family = socket.SocketType.family  # type: ignore[assignment]
 
 
 def bind(address: Address, transparent: bool = False) -> socket.socket:
-    """Bound but not listening, so the port is ours and refuses connections."""
+    """Return a socket that is bound but not listening, which reserves the port and refuses connections."""
     everywhere = not address.host and socket.has_dualstack_ipv6()
     host = address.host or ("::" if everywhere else "0.0.0.0")
-    family, *_, sockaddr = min(socket.getaddrinfo(host, address.port, type=socket.SOCK_STREAM))  # IPv4 first
+    # `min` prefers an IPv4 address.
+    family, *_, sockaddr = min(socket.getaddrinfo(host, address.port, type=socket.SOCK_STREAM))
     sock = _Listening(family)
     try:
         sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)
@@ -57,13 +58,13 @@ class Listener:
         on_client: Callable[[Socket, Any], None],
         on_error: Callable[[OSError], None],
     ) -> None:
-        self.problem: str | None = None  # why it is not listening though it should be
+        self.problem: str | None = None  # This says why it is not listening although it should be.
         self._transparent = transparent
         self._poller = poller
         self._on_client = on_client
         self._on_error = on_error
         self._socket: socket.socket | None = bind(address, transparent)
-        self._address = Address(*self._socket.getsockname()[:2])  # so that binding again needs no DNS
+        self._address = Address(*self._socket.getsockname()[:2])  # Binding again then needs no DNS.
         self._listening = self._accepting = False
 
     def set_state(self, listening: bool, accepting: bool) -> None:
@@ -100,7 +101,7 @@ class Listener:
 
     def _refuse(self) -> None:
         self._listening = False
-        self.accept_all()  # closing would reset those that the kernel has already let in
+        self.accept_all()  # Closing would reset the clients that are in the kernel's queue.
         self.close()
         with contextlib.suppress(OSError):
             self._socket = bind(self._address, self._transparent)
@@ -118,7 +119,7 @@ class Listener:
                 client, peer = accept(self._socket)
             except (BlockingIOError, ConnectionError):
                 return
-            except OSError as error:  # out of descriptors: wait for the next `set_state`, or it would spin
+            except OSError as error:  # No descriptor is free. Pause until `set_state`, or this would spin.
                 self._set_accepting(False)
                 self._on_error(error)
                 return

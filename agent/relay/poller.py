@@ -1,4 +1,10 @@
-"""Gives the traffic sockets their turns, and hands the event loop back before anything else has to wait."""
+"""Serves the traffic sockets from an epoll of its own, in short turns.
+
+The event loop watches that epoll as one descriptor. When it is ready, the poller gives each ready socket one
+read in rotation, for at most `TURN_SECONDS`, and then returns so that signals, timers and the admin port
+can run. Costly work, such as a TLS handshake or a flood of tiny messages, is deferred to a queue. The whole
+queue gets `_DEFERRED_SECONDS` between two turns, so no amount of it can starve ordinary requests.
+"""
 
 import asyncio
 import select
@@ -10,7 +16,7 @@ from typing import Protocol
 from agent.protocols.tracker import Moment
 
 TURN_SECONDS = 0.002
-_CHORE_SECONDS = 0.001
+_DEFERRED_SECONDS = 0.001
 # An answer often follows at once. Waiting for it here saves a trip through the event loop's own epoll.
 _ANSWER_SECONDS = 0.001
 _SOCKETS_AT_ONCE = 32
@@ -21,26 +27,25 @@ class Handler(Protocol):
         """`events` is only a hint: it may date from before a pause, or from the descriptor's last owner."""
 
     def on_fault(self) -> None:
-        """Its own code has raised. It must not be left to do so again."""
+        """Clean up after an exception in the handler's own code, so that it cannot raise again."""
 
 
 class Poller:
-    """Ready sockets come first in each turn. Costly work is a *chore*, and all chores share what is left."""
-
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.moment = Moment(monotonic())
         self._loop = loop
         self._epoll = select.epoll()
         self._handlers: dict[int, Handler] = {}
-        self._chores: deque[tuple[Handler, Callable[[], None]]] = deque()
+        self._deferred: deque[tuple[Handler, Callable[[], None]]] = deque()
         loop.add_reader(self._epoll.fileno(), self._serve_sockets)
 
     def now(self) -> float:
+        """Read the clock, and refresh `moment`, which the hot path reads instead of the clock."""
         self.moment.now = now = monotonic()
         return now
 
     def watch(self, descriptor: int, handler: Handler, events: int) -> None:
-        """With no events it is left out altogether, since epoll would still report its errors."""
+        """With no events, remove the descriptor altogether, since epoll would still report its errors."""
         if not events:
             if self._handlers.pop(descriptor, None):
                 self._epoll.unregister(descriptor)
@@ -52,20 +57,20 @@ class Poller:
         self._handlers[descriptor] = handler
 
     def forget(self, descriptor: int) -> None:
-        """For a descriptor that is about to be closed, which takes it out of epoll for free."""
+        """Drop a descriptor that is about to be closed. Closing removes it from epoll with no extra call."""
         self._handlers.pop(descriptor, None)
 
-    def add_chore(self, handler: Handler, chore: Callable[[], None]) -> None:
-        if not self._chores:
-            self._loop.call_soon(self._do_chores)
-        self._chores.append((handler, chore))
+    def defer(self, handler: Handler, work: Callable[[], None]) -> None:
+        if not self._deferred:
+            self._loop.call_soon(self._run_deferred)
+        self._deferred.append((handler, work))
 
     def close(self) -> None:
         self._loop.remove_reader(self._epoll.fileno())
         self._epoll.close()
 
     def serve(self, handler: Handler, events: int) -> None:
-        """Give it a turn now, whether it is ready or not."""
+        """Give the handler a turn now, whether its socket is ready or not."""
         try:
             handler.on_ready(events)
         except Exception:
@@ -75,7 +80,7 @@ class Poller:
         poll, handler_of, moment = self._epoll.poll, self._handlers.get, self.moment
         moment.now = now = monotonic()
         stop_at = now + TURN_SECONDS
-        while now < stop_at and (ready := poll(0 if self._chores else _ANSWER_SECONDS, _SOCKETS_AT_ONCE)):
+        while now < stop_at and (ready := poll(0 if self._deferred else _ANSWER_SECONDS, _SOCKETS_AT_ONCE)):
             for descriptor, events in ready:
                 if (handler := handler_of(descriptor)) is not None:
                     try:
@@ -84,15 +89,15 @@ class Poller:
                         handler.on_fault()
             moment.now = now = monotonic()
 
-    def _do_chores(self) -> None:
-        stop_at = self.now() + _CHORE_SECONDS
-        while self._chores and self.now() < stop_at:
-            handler, chore = self._chores[0]
+    def _run_deferred(self) -> None:
+        stop_at = self.now() + _DEFERRED_SECONDS
+        while self._deferred and self.now() < stop_at:
+            handler, work = self._deferred[0]
             try:
-                chore()
+                work()
             except Exception:
                 handler.on_fault()
             finally:
-                self._chores.popleft()  # only now, or a chore that adds itself would start a second round
-        if self._chores:
-            self._loop.call_soon(self._do_chores)
+                self._deferred.popleft()  # Pop last, or work that defers itself would schedule a second run.
+        if self._deferred:
+            self._loop.call_soon(self._run_deferred)

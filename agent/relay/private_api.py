@@ -1,4 +1,4 @@
-"""The one private name of another's that the agent uses. tests/relay/test_private_api.py watches it."""
+"""The agent's only use of a private API. tests/relay/test_private_api.py fails if Python changes it."""
 
 import socket
 from typing import Any
@@ -9,6 +9,6 @@ _STREAM = int(socket.SOCK_STREAM)
 
 
 def accept(listening: Socket) -> tuple[Socket, Any]:
-    """`socket.accept` without its Python wrapper and enums, which cost about as much as the system call."""
+    """Accept a client without `socket.accept`'s wrapper, which costs about as much as the system call."""
     descriptor, peer = listening._accept()  # type: ignore[attr-defined]
     return Socket(listening.family, _STREAM, 0, descriptor), peer

@@ -18,12 +18,12 @@ from agent.relay.shared import Shared
 
 log = Logger(__name__)
 
-_HANDSHAKE_SECONDS = 1.0  # how long after connecting a TLS client may still be about to speak
+_HANDSHAKE_SECONDS = 1.0  # For this long after connecting, a TLS client counts as a new one.
 
 
 class Relay:
     observer: Observer
-    on_app_doubt: Callable[[], None]  # the app could not be reached, so it is worth checking now
+    on_app_doubt: Callable[[], None]  # It asks for a health check now, since a connect has failed.
 
     def __init__(self, settings: Settings, max_connections: int) -> None:
         self.max_connections = max_connections
@@ -44,12 +44,12 @@ class Relay:
             port.close()
         self.cut_all()
         self._shared.poller.close()
-        self._shared.plumbing.pipe.close()
+        self._shared.pipe.close()
 
-    # For the health checks.
+    # The health checks call these.
 
     def set_app_listens(self, port_name: str, listens: bool, host: str | None) -> str | None:
-        """A port refuses connections while the app's does. Returns why it cannot listen, if so."""
+        """Make the port refuse connections while the app's does. Return why it cannot listen, if so."""
         if self._closed:
             return None
         self._shared.poller.now()
@@ -60,7 +60,7 @@ class Relay:
     def last_answer_at(self, port_name: str) -> float:
         return self._ports[port_name].last_answer_at
 
-    # For the lifecycle.
+    # The lifecycle calls these. `interfaces.Traffic` says what each must do.
 
     @property
     def protocols(self) -> Collection[str]:
@@ -86,16 +86,16 @@ class Relay:
         shared = self._shared
         shared.draining, shared.drain_began_at, shared.terms.deadline = True, shared.poller.now(), deadline
         shared.losses.begin_drain(shared.drain_began_at)
-        shared.tells_stories = log.shows_debug
-        self._update_screening()
-        if shared.is_full:  # those that delay no drain would hide the clients that queue behind them
+        shared.logs_events = log.shows_debug
+        self._update_health_path()
+        if shared.is_full:  # Close the silent connections, so that clients in the kernel's queue get in.
             for connection in self._all_connections():
                 if connection not in shared.open_connections and not connection.is_held:
                     connection.cut()
 
     def stop_draining(self) -> None:
         shared = self._shared
-        shared.draining = shared.terms.draining = shared.tells_stories = False
+        shared.draining = shared.terms.draining = shared.logs_events = False
         shared.terms.deadline = math.inf
         shared.losses.end_drain()
         for connection in self._all_connections():
@@ -111,7 +111,7 @@ class Relay:
         if admission is not self._shared.admission:
             self._shared.admission = admission
             self._shared.poller.now()
-            self._update_screening()
+            self._update_health_path()
             self._update_ports()
 
     def set_listening(self, allowed: bool) -> None:
@@ -125,8 +125,8 @@ class Relay:
         for port in self._ports.values():
             port.listener.accept_all()
         for connection in self._all_connections():
-            if not connection.flow.has_arrived:
-                shared.poller.serve(connection.flow.client, EPOLLIN)
+            if not connection.client_spoke:
+                shared.poller.serve(connection.client, EPOLLIN)
         since = now - _HANDSHAKE_SECONDS
         if shared.draining and any(port.has_client_in_handshake(since) for port in self._ports.values()):
             self.observer.client_arrived()
@@ -135,7 +135,7 @@ class Relay:
         for connection in self._all_connections():
             connection.cut()
 
-    # For the metrics.
+    # The metrics call this.
 
     def figures(self) -> TrafficFigures:
         shared = self._shared
@@ -144,16 +144,16 @@ class Relay:
         for connection in self._all_connections():
             connections[key := (connection.port, connection.protocol)] += 1
             if key in in_flight:
-                in_flight[key] += connection.flow.tracker.requests_in_flight
+                in_flight[key] += connection.tracker.requests_in_flight
         secured = {name: port.termination for name, port in self._ports.items() if port.termination}
         return TrafficFigures(
             connections=connections,
-            requests={key: self._ports[key[0]].context.requests[key[1]] for key in in_flight},
+            requests={key: self._ports[key[0]].state.context.requests[key[1]] for key in in_flight},
             requests_in_flight=in_flight,
             max_connections=self.max_connections,
             limit_hits=shared.limit_hits,
             errors=shared.errors,
-            buffered_bytes=shared.plumbing.buffers.total,
+            buffered_bytes=shared.buffers.total,
             held=self.held,
             holds=shared.holds,
             certificate_expiry={name: tls.expires_at for name, tls in secured.items()},
@@ -161,16 +161,16 @@ class Relay:
             handshake_failures={name: tls.handshake_failures for name, tls in secured.items()},
         )
 
-    def _update_screening(self) -> None:
-        """While connections are held the instance stays offered, so its health path must not fail."""
+    def _update_health_path(self) -> None:
+        """Fail the health path during a drain, but not during a hold, when the instance stays in service."""
         shared = self._shared
         shared.terms.draining = shared.draining and shared.admission is not Admission.HOLD
         if shared.terms.draining and shared.settings.health_path:
             for connection in self._all_connections():
-                connection.screen()
+                connection.intercept_health_path()
 
     def _all_connections(self) -> list[Connection]:
-        return [connection for port in self._ports.values() for connection in port.connections]
+        return [connection for port in self._ports.values() for connection in port.state.connections]
 
     def _update_ports(self) -> None:
         for port in self._ports.values():

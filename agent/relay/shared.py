@@ -9,9 +9,9 @@ from agent.base.logs import Logger
 from agent.config.settings import Settings
 from agent.lifecycle.interfaces import Admission, Closing, Limit, Observer, OpenConnection
 from agent.protocols.goodbye import Terms
+from agent.relay.buffers import Buffers, Pipe
 from agent.relay.losses import LossRecord
 from agent.relay.poller import Poller
-from agent.relay.side import Plumbing
 from agent.relay.timers import Timers
 
 log = Logger(__name__)
@@ -33,27 +33,29 @@ LIMITS = (
 
 class Shared:
     observer: Observer
-    on_app_doubt: Callable[[], None]  # the app could not be reached, so it is worth checking now
+    on_app_doubt: Callable[[], None]  # It asks for a health check now, since a connect has failed.
 
-    def __init__(self, settings: Settings, max_connections: int, on_room: Callable[[], None]) -> None:
-        """`on_room` is called when the limit on connections is reached, and when there is room again."""
+    def __init__(self, settings: Settings, max_connections: int, on_limit_change: Callable[[], None]) -> None:
+        """`on_limit_change` is called when the connection limit is reached, and when there is room again."""
         self.loop = asyncio.get_running_loop()
         self.settings = settings
         self.poller = Poller(self.loop)
         self.timers = Timers(self.loop)
-        self.plumbing = Plumbing(self.poller)
+        self.moment = self.poller.moment
+        self.buffers = Buffers()
+        self.pipe = Pipe()
         self.terms = Terms(settings)
         self.admission = Admission.DIRECT
-        self.draining = self.tells_stories = self.has_relayed = False
+        self.draining = self.logs_events = self.has_relayed = False
         self.drain_began_at = -math.inf
-        self.open_connections: set[OpenConnection] = set()  # those that carry traffic
+        self.open_connections: set[OpenConnection] = set()  # Health checks and silent clients are left out.
         self.limit_hits = Counter(dict.fromkeys(LIMITS, 0))
         self.holds = Counter(dict.fromkeys(("served", "refused", "abandoned"), 0))
         self.losses = LossRecord()
         self.errors = 0
         self.max_connections = max_connections
         self._accepted = 0
-        self._on_room = on_room
+        self._on_limit_change = on_limit_change
 
     @property
     def is_full(self) -> bool:
@@ -63,19 +65,17 @@ class Shared:
         self._accepted += 1
         if self._accepted == self.max_connections:
             self.note_limit("connections")
-            self._on_room()
+            self._on_limit_change()
 
     def note_closed(self) -> None:
         self._accepted -= 1
         if self._accepted == self.max_connections - 1:
             self.note_full()
-            self._on_room()
+            self._on_limit_change()
 
     def note_full(self) -> None:
         is_setting = self.max_connections == self.settings.max_connections
-        self.losses.note_limit(
-            Limit.MAX_CONNECTIONS if is_setting else Limit.OPEN_FILES, self.poller.moment.now
-        )
+        self.losses.note_limit(Limit.MAX_CONNECTIONS if is_setting else Limit.OPEN_FILES, self.moment.now)
 
     def note_traffic(self, connection: OpenConnection, client_spoke: bool) -> None:
         if self.draining:
@@ -99,11 +99,11 @@ class Shared:
     def note_limit(self, limit: str) -> None:
         self.limit_hits[limit] += 1
         if limit == "descriptors":
-            self.losses.note_limit(Limit.OPEN_FILES, self.poller.moment.now)
+            self.losses.note_limit(Limit.OPEN_FILES, self.moment.now)
         if self.limit_hits[limit] == 1:
             log.warning("a limit was hit; further hits are only counted", limit=limit)
 
     def note_error(self, port_name: str) -> None:
         self.errors += 1
-        if self.errors.bit_count() == 1:  # the 1st, 2nd, 4th, 8th: a fault on every connection must not flood
+        if self.errors.bit_count() == 1:  # Log the 1st, 2nd, 4th and so on, to keep the log from flooding.
             log.exception("an internal error in one connection", port=port_name, errors=self.errors)

@@ -1,6 +1,12 @@
-"""One socket of a pair. `on_ready` is the hot path: read once, forward, and only then track.
+"""One of a connection's two sockets. `on_ready` is the hot path: read once, forward, and only then track.
 
-A side keeps only what is left of one write, and its peer reads nothing more until that has gone.
+Memory is bounded by backpressure. A side keeps only what its socket did not take of one write, in
+`pending`, and the other side reads nothing until that has gone.
+
+Time is bounded by the size of a read. Tracking costs time for each message, so 64 KiB of tiny ones would
+hold up every other connection. A side therefore reads less after a costly read, and more after a cheap one
+that filled its buffer. If full reads stay costly, they become deferred work, which all floods share. The
+inside of a long body needs no tracking, so it is spliced from socket to socket and never enters Python.
 """
 
 import errno
@@ -14,78 +20,50 @@ from typing import Protocol
 from agent.base.logs import Logger
 from agent.protocols.tracker import Tracker
 from agent.relay import sockets
-from agent.relay.buffers import SPLICE_BYTES, Buffers, Pipe
-from agent.relay.poller import Poller
+from agent.relay.buffers import SPLICE_BYTES
+from agent.relay.shared import Shared
 from agent.relay.sockets import Socket
 
 log = Logger(__name__)
 
-# Tracking costs time for each message, so 64 KiB of tiny ones would hold up everyone else. A side
-# reads less after a costly read, and more after a cheap one that filled its buffer.
 SMALLEST_READ, _FIRST_READ, LARGEST_READ = 2 * 1024, 8 * 1024, 64 * 1024
-TIGHT_READ = 8 * 1024
+_OVER_BUDGET_READ = 8 * 1024
 _COSTLY_SECONDS = 0.0005
-_NO_SHORTCUT = -1
+_NO_FAST_PATH = -1
 
 
 def ignore(data: bytes) -> None:
     pass
 
 
-class Owner(Protocol):
-    """The connection, as its two sides see it."""
+class SideObserver(Protocol):
+    """What a side reports to. `Connection` is the only one, and cannot be imported from here."""
 
     def side_ended(self, side: "Side", reset: bool) -> None: ...
-
-    def side_broke(self, side: "Side") -> None:
-        """A write has failed. What the peer sent before it left is still read."""
-
-    def on_fault(self) -> None: ...
-
-
-class Flow(Protocol):
-    """Whoever follows the bytes."""
-
-    def switch(self, successor: Tracker) -> None: ...
-
+    def write_failed(self, side: "Side") -> None: ...
+    def switch_tracker(self, tracker: Tracker) -> None: ...
     def tracker_failed(self) -> None: ...
-
-    def skippable(self, side: "Side") -> int:
-        """How many of the side's next bytes may pass unseen."""
-
+    def skippable(self, side: "Side") -> int: ...
     def skipped(self, side: "Side", count: int) -> None: ...
-
-    def passed_much(self, side: "Side", count: int) -> None: ...
-
-
-class Plumbing:
-    """What all sides share."""
-
-    __slots__ = ("buffers", "moment", "pipe", "poller")
-
-    def __init__(self, poller: Poller) -> None:
-        self.poller = poller
-        self.moment = poller.moment
-        self.buffers = Buffers()
-        self.pipe = Pipe()
+    def note_large_read(self, side: "Side", count: int) -> None: ...
+    def on_fault(self) -> None: ...
 
 
 class Side:
     __slots__ = (
+        "_connection",
         "_events",
         "_failure",
+        "_fast_event",
         "_fin_is_due",
         "_has_more",
-        "_plumbing",
+        "_read_is_deferred",
         "_read_size",
-        "_resting",
-        "_shortcut",
+        "_shared",
         "_watches_hang_up",
         "ended",
-        "flow",
         "forward",
         "heard_at",
-        "owner",
         "peer",
         "pending",
         "sock",
@@ -93,38 +71,37 @@ class Side:
         "writable",
     )
     peer: "Side"
-    flow: Flow
     is_encrypted = False
 
-    def __init__(self, owner: Owner, plumbing: Plumbing) -> None:
-        self.owner = owner
-        self.sock: Socket | None = None  # before it is connected, and once it is closed
+    def __init__(self, connection: SideObserver, shared: Shared) -> None:
+        self._connection = connection
+        self.sock: Socket | None = None  # This is None before it is connected and after it is closed.
         self.forward: Callable[[bytes], None] = ignore
         self.track: Callable[[bytes], Tracker | None] = ignore
-        self.pending = b""  # what the socket has yet to take
+        self.pending = b""  # The socket has not taken these bytes yet.
         self.writable = True
-        self.ended = False  # nothing more will be read
+        self.ended = False  # Nothing more will be read.
         self.heard_at = -math.inf
-        self._plumbing = plumbing
+        self._shared = shared
         self._events = 0
-        self._shortcut = _NO_SHORTCUT  # the event for which one plain read is all there is to do
+        self._fast_event = _NO_FAST_PATH  # If epoll reports just this, one plain read is enough.
         self._read_size = _FIRST_READ
-        self._failure: type[OSError] | None = None  # of a write
-        self._fin_is_due = self._has_more = self._resting = self._watches_hang_up = False
+        self._failure: type[OSError] | None = None  # A read or a write raised this.
+        self._fin_is_due = self._has_more = self._read_is_deferred = self._watches_hang_up = False
 
     def attach(self, sock: Socket) -> None:
         self.sock = sock
         if self.pending or self._fin_is_due:
             self._flush()
-        self._watch()
+        self._update_events()
 
-    # Reading.
+    # These read.
 
     def on_ready(self, events: int) -> None:
-        """A small message takes no call that it can do without, since each is 1% of a request's cost."""
-        plumbing = self._plumbing
-        if events != self._shortcut or plumbing.buffers.tight:
-            self._handle(events)
+        """Handle a small message inline, since each Python call adds about 1% to the cost of a request."""
+        shared = self._shared
+        if events != self._fast_event or shared.buffers.over_budget:
+            self._slow_path(events)
             return
         try:
             data = self.sock.recv(self._read_size)  # type: ignore[union-attr]
@@ -132,56 +109,63 @@ class Side:
             self._read_failed(error)
             return
         if not 0 < len(data) < SMALLEST_READ:
-            self._take(data, self._read_size)
+            self._after_read(data, self._read_size)
             return
-        self.heard_at = plumbing.moment.now
-        self._pass(data)
+        self.heard_at = shared.moment.now
+        self._forward_and_track(data)
 
     def on_fault(self) -> None:
         if self.sock:
-            self.owner.on_fault()
+            self._connection.on_fault()
         else:
             log.exception("an internal error while a connection was closing")
 
     @property
     def ended_properly(self) -> bool:
-        """In cleartext a FIN is all that there is to go by."""
+        """In cleartext any FIN is a proper end. TLS also needs a close_notify."""
         return True
 
     @property
     def has_left(self) -> bool:
-        """Even if what it sent before is still unread."""
+        """Return True if the remote end has closed, even if what it sent before is still unread."""
         return self.sock is None or sockets.peer_has_left(self.sock)
 
-    def read_cautiously(self) -> None:
-        """Bytes are about to cost more, so what was learnt of their cost no longer holds."""
+    @property
+    def is_still_reading(self) -> bool:
+        """Return True if the remote end only half-closed. One that has gone answers data with a reset."""
+        return bool(
+            self.sock and not (self._failure or self.sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR))
+        )
+
+    def reset_read_size(self) -> None:
+        """Start again from small reads, because editing makes each byte cost more."""
         self._read_size = SMALLEST_READ
 
     def watch_for_hang_up(self, wanted: bool) -> None:
-        """Until the other side speaks, take the peer's FIN for giving up, and pass on nothing more.
+        """Until the app answers, take a held client's FIN to mean that it gave up, and forward no more.
 
-        The FIN of a long upload waits behind it at the sender, and shows only with its last bytes.
+        The FIN of a long upload waits behind it at the sender, so the watch must outlast the hold.
         """
         if wanted != self._watches_hang_up:
             self._watches_hang_up = wanted
-            self._watch()
+            self._update_events()
 
-    def _handle(self, events: int) -> None:
+    def _slow_path(self, events: int) -> None:
         if self.pending:
             self._flush()
         if self._watches_hang_up and self.peer.heard_at > -math.inf:
             self.watch_for_hang_up(False)
         if self._events & EPOLLIN:
             if events != EPOLLOUT:
-                self._read_carefully()
+                self._read_or_splice()
         elif self._events & EPOLLRDHUP and self.has_left:
             self._abandon()
 
-    def _read_carefully(self) -> None:
+    def _read_or_splice(self) -> None:
         size, peer = self._read_size, self.peer
-        if self._plumbing.buffers.tight:
-            # A kernel that is short of memory takes less than it has room for, so that is not bound enough.
-            self._read(min(size, peer.room, TIGHT_READ))
+        if self._shared.buffers.over_budget:
+            # A kernel that is short of memory takes less than `room`, so a fixed bound applies as well.
+            self._read(min(size, peer.room, _OVER_BUDGET_READ))
             return
         may_splice = (
             self._has_more and peer.sock and peer.writable and not (self.is_encrypted or peer.is_encrypted)
@@ -189,7 +173,7 @@ class Side:
         if (
             may_splice
             and not self._watches_hang_up
-            and (skippable := self.flow.skippable(self)) > _FIRST_READ
+            and (skippable := self._connection.skippable(self)) > _FIRST_READ
         ):
             self._splice(min(skippable, SPLICE_BYTES, peer.room))
         else:
@@ -201,75 +185,74 @@ class Side:
         except OSError as error:
             self._read_failed(error)
         else:
-            self._take(data, size)
+            self._after_read(data, size)
 
-    def _take(self, data: bytes, size: int) -> None:
+    def _after_read(self, data: bytes, size: int) -> None:
         if not data:
             self._end()
             return
-        self.heard_at = self._plumbing.moment.now
+        self.heard_at = self._shared.moment.now
         if self._watches_hang_up and self.has_left:
             self._abandon()
             return
-        self.flow.passed_much(self, len(data))
+        self._connection.note_large_read(self, len(data))
         began_at = monotonic()
-        self._pass(data)
+        self._forward_and_track(data)
         if self.sock:
-            self._adapt(monotonic() - began_at, filled=len(data) == size)
+            self._adapt_read_size(monotonic() - began_at, filled=len(data) == size)
 
-    def _pass(self, data: bytes) -> None:
-        track = self.track  # forwarding may change it, and these bytes belong to the old one
+    def _forward_and_track(self, data: bytes) -> None:
+        track = self.track  # Forwarding may replace it, and these bytes belong to the old one.
         self.forward(data)
         try:
             successor = track(data)
         except Exception:
-            self.flow.tracker_failed()
+            self._connection.tracker_failed()
             return
         if successor is not None:
-            self.flow.switch(successor)
+            self._connection.switch_tracker(successor)
 
-    def _adapt(self, cost: float, filled: bool) -> None:
+    def _adapt_read_size(self, cost: float, filled: bool) -> None:
         if cost > _COSTLY_SECONDS:
             self._read_size = max(int(self._read_size * _COSTLY_SECONDS / cost), SMALLEST_READ)
         elif filled and cost < _COSTLY_SECONDS / 2:
             self._read_size = min(self._read_size * 2, LARGEST_READ)
         self._has_more = filled
-        if filled and cost > _COSTLY_SECONDS / 2 and not self._resting:
-            self._resting = True
-            self._plumbing.poller.add_chore(self, self._read_as_chore)
-        self._watch()
+        if filled and cost > _COSTLY_SECONDS / 2 and not self._read_is_deferred:
+            self._read_is_deferred = True
+            self._shared.poller.defer(self, self._deferred_read)
+        self._update_events()
 
-    def _read_as_chore(self) -> None:
-        """However many sides are flooding, they take turns in the chores' share of the time."""
-        self._resting = False
+    def _deferred_read(self) -> None:
+        self._read_is_deferred = False
         if self.sock and not (self.ended or self.peer.pending):
-            self._read_carefully()
-        self._watch()
+            self._read_or_splice()
+        self._update_events()
 
     def _splice(self, most: int) -> None:
         assert self.sock
         try:
-            count = self._plumbing.pipe.fill(self.sock.fileno(), most)
+            count = self._shared.pipe.fill(self.sock.fileno(), most)
         except BlockingIOError:
             count = 0
         except OSError as error:
             self._read_failed(error)
             return
-        if not count:  # the end, or TCP's urgent byte, which only a plain read steps over
+        if not count:  # This is the end, or TCP's urgent byte, which only a plain read steps over.
             self._read(self._read_size)
             return
-        self.peer._empty_pipe(count)
+        self.peer._send_from_pipe(count)
         if count < SMALLEST_READ:
             self._has_more = False
-            self._watch()
-        self.heard_at = self._plumbing.moment.now
-        self.flow.passed_much(self, count)
-        self.flow.skipped(self, count)
+            self._update_events()
+        self.heard_at = self._shared.moment.now
+        self._connection.note_large_read(self, count)
+        self._connection.skipped(self, count)
 
     def _read_failed(self, error: OSError) -> None:
         if not isinstance(error, BlockingIOError):
             self._failure = type(error)
-            self.give_up()
+            self.stop_writing()
             self._end()
 
     def _abandon(self) -> None:
@@ -278,11 +261,11 @@ class Side:
 
     def _end(self) -> None:
         self.ended = True
-        # EPIPE means that the peer's FIN came before its reset, so nothing that it sent is missing.
-        self.owner.side_ended(self, reset=self._failure not in (None, BrokenPipeError))
-        self._watch()
+        # EPIPE means that the remote FIN came before its reset, so nothing that it sent is missing.
+        self._connection.side_ended(self, reset=self._failure not in (None, BrokenPipeError))
+        self._update_events()
 
-    # Writing.
+    # These write.
 
     @property
     def room(self) -> int:
@@ -301,101 +284,101 @@ class Side:
             except OSError as error:
                 self._write_failed(error)
         if self.writable:
-            self._keep(self.pending + data)
+            self._set_pending(self.pending + data)
 
     def send_eof(self, complete: bool = True) -> None:
-        """`complete` unless a message is being cut short."""
+        """Send a FIN after what is pending. `complete` is False if a message is being cut short."""
         if self.writable:
             self.writable, self._fin_is_due = False, True
             self._flush()
 
-    def give_up(self) -> None:
-        """Drop what waits, and all that is sent from now on."""
+    def stop_writing(self) -> None:
+        """Drop what is pending, and all that is sent from now on."""
         self.writable = self._fin_is_due = False
-        self._keep(b"")
+        self._set_pending(b"")
 
     def has_unsent(self) -> bool:
-        """The kernel's queue counts too: it is lost when the network namespace goes with the process."""
+        """Count the kernel's queue too, since it is lost when the network namespace is deleted."""
         if not self.sock or self._failure:
             return False
         if self.pending:
             return True
-        # After the peer's FIN nothing is read, so only the state shows that it has reset since.
+        # Nothing is read after the remote FIN, so only the TCP state shows a later reset.
         queued = sockets.unacknowledged(self.sock) > (0 if self.writable else 1)
         return queued and not sockets.peer_has_reset(self.sock)
 
     def close(self, reset: bool = False) -> None:
         self.writable = False
-        self._events, self._shortcut = 0, _NO_SHORTCUT
+        self._events, self._fast_event = 0, _NO_FAST_PATH
         if self.pending:
-            self._plumbing.buffers.replace(self.pending, b"")
+            self._shared.buffers.replace(self.pending, b"")
             self.pending = b""
         if sock := self.sock:
             self.sock = None
-            self._plumbing.poller.forget(sock.fileno())
+            self._shared.poller.forget(sock.fileno())
             if reset:
                 sockets.reset_on_close(sock)
             sock.close()
 
     def release(self) -> None:
-        """Break the cycles, so that memory is freed now and not by the garbage collector."""
+        """Break the reference cycles, so that memory is freed now and not by the garbage collector."""
         self.forward = self.track = ignore
-        del self.owner, self.flow, self.peer
+        del self._connection, self.peer
 
     def _flush(self) -> None:
         if not (sock := self.sock):
             return
         try:
             if self.pending:
-                self._keep(self.pending[sock.send(self.pending) :])
+                self._set_pending(self.pending[sock.send(self.pending) :])
             if self._fin_is_due and not self.pending:
                 self._fin_is_due = False
                 sock.shutdown(socket.SHUT_WR)
         except OSError as error:
             self._write_failed(error)
 
-    def _empty_pipe(self, count: int) -> None:
+    def _send_from_pipe(self, count: int) -> None:
         assert self.sock
-        pipe = self._plumbing.pipe
+        pipe = self._shared.pipe
         try:
-            count -= pipe.pour(self.sock.fileno(), count)
+            count -= pipe.send(self.sock.fileno(), count)
         except OSError as error:
             self._write_failed(error)
-        finally:  # whatever went wrong, these bytes must not reach the pipe's next user
-            rest = pipe.take(count) if count else b""
+        finally:  # Whatever went wrong, these bytes must not reach the pipe's next user.
+            rest = pipe.read(count) if count else b""
         if rest:
             self.send(rest)
 
     def _write_failed(self, error: OSError) -> None:
         if isinstance(error, BlockingIOError):
             return
-        # A write takes the error that a read would have got. A failed shutdown leaves it in place.
+        # A failed write consumes the socket's error, so keep it for the reader. A failed shutdown does not.
         self._failure = self._failure or (BrokenPipeError if error.errno == errno.ENOTCONN else type(error))
-        self.give_up()
-        self._plumbing.poller.add_chore(self, self._report_break)  # not in the middle of the peer's read
+        self.stop_writing()
+        self._shared.poller.defer(self, self._report_failed_write)  # The other side is in mid-read now.
 
-    def _report_break(self) -> None:
+    def _report_failed_write(self) -> None:
         if self.sock:
-            self.owner.side_broke(self)
+            self._connection.write_failed(self)
 
-    def _keep(self, pending: bytes) -> None:
+    def _set_pending(self, pending: bytes) -> None:
         before, self.pending = self.pending, pending
-        self._plumbing.buffers.replace(before, pending)
+        self._shared.buffers.replace(before, pending)
         if bool(before) != bool(pending):
-            self._watch()
-            self.peer._watch()
+            self._update_events()
+            self.peer._update_events()
 
-    def _watch(self) -> None:
+    def _update_events(self) -> None:
         if not self.sock:
             return
         events = EPOLLOUT if self.pending else 0
         if not self.ended:
-            if not (self._resting or self.peer.pending):
+            if not (self._read_is_deferred or self.peer.pending):
                 events |= EPOLLIN
             elif self._watches_hang_up:
                 events |= EPOLLRDHUP
         needs_care = self._has_more or self._watches_hang_up
-        self._shortcut = EPOLLIN if events & EPOLLIN and not needs_care else _NO_SHORTCUT
+        self._fast_event = EPOLLIN if events & EPOLLIN and not needs_care else _NO_FAST_PATH
         if events != self._events:
             self._events = events
-            self._plumbing.poller.watch(self.sock.fileno(), self, events)
+            self._shared.poller.watch(self.sock.fileno(), self, events)

@@ -7,7 +7,7 @@ import struct
 import sys
 import termios
 
-# The type under `socket.socket`. It has all that the relay needs, and is quicker to make and to close.
+# This is the C type under `socket.socket`. It is enough for the relay, and quicker to make and to close.
 Socket = socket.SocketType
 
 _ESTABLISHED, _CLOSED = 1, 7
@@ -15,12 +15,12 @@ _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
 
 def unacknowledged(sock: Socket) -> int:
-    """How many bytes the kernel has taken that the peer has not. A FIN counts as one."""
+    """Return how many sent bytes the remote end has not acknowledged. A FIN counts as one."""
     return int.from_bytes(fcntl.ioctl(sock.fileno(), termios.TIOCOUTQ, bytes(4)), sys.byteorder)
 
 
 def room(sock: Socket) -> int:
-    """How much a send will surely take. The kernel may spend half of the buffer on its bookkeeping."""
+    """Return how much a send will surely take. Half of the buffer may go to the kernel's bookkeeping."""
     return (sock.getsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF) - unacknowledged(sock)) // 2
 
 

@@ -1,4 +1,4 @@
-"""The TLS that a port offers its clients. It follows its files when they are rotated."""
+"""Terminates TLS on a port: holds its certificate, and reloads the files when they are rotated."""
 
 import asyncio
 import math
@@ -17,12 +17,12 @@ log = Logger(__name__)
 RELOAD_INTERVAL = 1.0
 
 
-class _Connection(ssl.SSLObject):
-    requested_name: str | None = None  # by SNI
+class _NamedSslObject(ssl.SSLObject):
+    requested_name: str | None = None  # The client asked for this name by SNI.
 
 
 def requested_name(session: Session) -> str | None:
-    return session.ssl.requested_name if isinstance(session.ssl, _Connection) else None
+    return session.ssl.requested_name if isinstance(session.ssl, _NamedSslObject) else None
 
 
 def _remember_name(connection: Any, name: str | None, context: object) -> None:
@@ -61,7 +61,7 @@ class Termination:
 
     def note_failure(self, reason: str) -> None:
         self.handshake_failures += 1
-        if self.handshake_failures.bit_count() == 1:  # the 1st, 2nd, 4th, 8th, so that none can flood the log
+        if self.handshake_failures.bit_count() == 1:  # Log the 1st, 2nd, 4th and so on, to avoid a flood.
             failures = self.handshake_failures
             log.info(
                 "a client's TLS handshake failed", port=self._port_name, reason=reason, failures=failures
@@ -71,7 +71,7 @@ class Termination:
         self._follower.cancel()
 
     async def _follow_files(self) -> None:
-        """On a thread, since a secret's volume may be slow. A failure counts only if it lasts two looks."""
+        """Poll the files, on a thread since a secret's volume may be slow. Bad files count if seen twice."""
         failed, becomes_valid_at = None, math.inf
         while True:
             await asyncio.sleep(RELOAD_INTERVAL)
@@ -86,7 +86,7 @@ class Termination:
                         becomes_valid_at = max(each.start for each in dates)
                     raise not_valid
             except TlsFileError as error:
-                if found != failed:  # one file may have been written, and the other not yet
+                if found != failed:  # One file may have been written, and the other not yet.
                     failed = found
                     continue
                 self.reload_failures += 1
@@ -118,6 +118,6 @@ class Termination:
     def _use(self, context: ssl.SSLContext, dates: list[Dates]) -> None:
         context.options |= ssl.OP_NO_RENEGOTIATION
         if self._keeps_names:
-            context.sslobject_class, context.sni_callback = _Connection, _remember_name
+            context.sslobject_class, context.sni_callback = _NamedSslObject, _remember_name
         self._context, self._dates, self.expires_at = context, dates, min(each.end for each in dates)
         self.offer(self._protocols)

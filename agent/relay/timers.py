@@ -1,4 +1,8 @@
-"""The connections' timers. Those that fall due together share one timer of the event loop's."""
+"""The connections' timers.
+
+Most are cancelled within microseconds, which is costly with the event loop's own. So deadlines are rounded
+up to a tick, and all that fall in one tick share a set and a single timer of the loop.
+"""
 
 import asyncio
 import math
@@ -11,44 +15,44 @@ _TICK = 0.01
 UNSET = 0
 
 
-class Sleeper(Protocol):
-    tick: int  # when its timer rings, or UNSET. Only `Timers` writes it.
+class TimerTarget(Protocol):
+    tick: int  # The tick in which it will be woken, or UNSET. Only `Timers` writes this.
 
     def wake(self) -> None:
-        """It may be early, so look at the time, and set the timer again."""
+        """The deadline may have moved since the timer was set, so check the time and set it again."""
 
 
 class Timers:
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self._loop = loop
-        self._sleepers: dict[int, set[Sleeper]] = {}
+        self._targets: dict[int, set[TimerTarget]] = {}
         self._last_tick = UNSET
 
-    def wake_by(self, sleeper: Sleeper, due_at: float) -> None:
+    def wake_by(self, target: TimerTarget, due_at: float) -> None:
         tick = max(math.ceil(due_at / _TICK), self._last_tick + 1)
-        if sleeper.tick:
-            if sleeper.tick <= tick:
+        if target.tick:
+            if target.tick <= tick:
                 return
-            self.cancel(sleeper)
-        if tick not in self._sleepers:
-            self._sleepers[tick] = set()
-            self._loop.call_later(tick * _TICK - monotonic(), self._ring, tick)
-        self._sleepers[tick].add(sleeper)
-        sleeper.tick = tick
+            self.cancel(target)
+        if tick not in self._targets:
+            self._targets[tick] = set()
+            self._loop.call_later(tick * _TICK - monotonic(), self._fire, tick)
+        self._targets[tick].add(target)
+        target.tick = tick
 
-    def cancel(self, sleeper: Sleeper) -> None:
-        if sleeper.tick:
-            self._sleepers[sleeper.tick].remove(sleeper)
-            sleeper.tick = UNSET
+    def cancel(self, target: TimerTarget) -> None:
+        if target.tick:
+            self._targets[target.tick].remove(target)
+            target.tick = UNSET
 
-    def _ring(self, tick: int) -> None:
+    def _fire(self, tick: int) -> None:
         self._last_tick = max(self._last_tick, tick)
-        sleepers, stop_at = self._sleepers[tick], monotonic() + TURN_SECONDS
-        while sleepers and monotonic() < stop_at:
-            sleeper = sleepers.pop()
-            sleeper.tick = UNSET
-            sleeper.wake()
-        if sleepers:
-            self._loop.call_soon(self._ring, tick)
+        targets, stop_at = self._targets[tick], monotonic() + TURN_SECONDS
+        while targets and monotonic() < stop_at:
+            target = targets.pop()
+            target.tick = UNSET
+            target.wake()
+        if targets:
+            self._loop.call_soon(self._fire, tick)
         else:
-            del self._sleepers[tick]
+            del self._targets[tick]

@@ -1,4 +1,4 @@
-"""TLS on one socket: the session, and a side that encrypts.
+"""TLS on one socket: the session, and a side that encrypts. `handshake.py` starts a session.
 
 OpenSSL works on memory buffers here and never on the socket, so backpressure, half-closes and budgets
 are the same as in cleartext.
@@ -16,7 +16,7 @@ RECORD_BYTES = 16 * 1024
 
 
 def describe_failure(error: OSError) -> str:
-    """OpenSSL's own name for it where there is one, which is short and can be looked up."""
+    """Prefer OpenSSL's name for the error, which is short and can be looked up."""
     return getattr(error, "reason", None) or error.strerror or str(error)
 
 
@@ -27,10 +27,10 @@ class Session:
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         is_server = context.protocol == ssl.PROTOCOL_TLS_SERVER
         self.ssl = context.wrap_bio(self._incoming, self._outgoing, is_server, server_name)
-        self.ended = False  # the peer has sent close_notify
+        self.ended = False  # The peer has sent close_notify.
 
     def shake_hands(self, data: bytes) -> bool:
-        """Whether the handshake is over. Raises an OSError if it has failed."""
+        """Return True once the handshake is over, and raise an OSError if it has failed."""
         self._incoming.write(data)
         try:
             self.ssl.do_handshake()
@@ -65,7 +65,9 @@ class Session:
         return self._outgoing.read()
 
     def close_notify(self) -> bytes:
-        with contextlib.suppress(ssl.SSLError):  # it would go on to wait for the peer's
+        with contextlib.suppress(
+            ssl.SSLError
+        ):  # `unwrap` raises because the peer's own close_notify has not come.
             self.ssl.unwrap()
         return self._outgoing.read()
 
@@ -74,12 +76,12 @@ class Session:
         return bool(self._incoming.pending)
 
     def take_output(self) -> bytes:
-        """What OpenSSL has to say by itself: handshake messages and alerts."""
+        """Return what OpenSSL wants to send of its own accord: handshake messages and alerts."""
         return self._outgoing.read()
 
 
 class TlsSide(Side):
-    """Until it is secured `pending` is plain text, and from then on it is encrypted."""
+    """A side that encrypts. `pending` holds plain text until `secure` is called, and ciphertext after."""
 
     __slots__ = ("session",)
     is_encrypted = True
@@ -87,10 +89,10 @@ class TlsSide(Side):
     def secure(self, sock: Socket, session: Session) -> None:
         self.session = session
         if self.pending:
-            self._keep(session.encrypt(self.pending))
+            self._set_pending(session.encrypt(self.pending))
         self.attach(sock)
-        if session.has_unread:  # the handshake's last read held a message too
-            self._plumbing.poller.add_chore(self, self._pass_unread)
+        if session.has_unread:  # The handshake's last read held application data too.
+            self._shared.poller.defer(self, self._forward_unread)
 
     @property
     def ended_properly(self) -> bool:
@@ -109,18 +111,18 @@ class TlsSide(Side):
             Side.send(self, self.session.close_notify())
         super().send_eof()
 
-    def _pass_unread(self) -> None:
+    def _forward_unread(self) -> None:
         if self.sock and not self.ended:
-            self.heard_at = self._plumbing.moment.now
-            self._pass(b"")
+            self.heard_at = self._shared.moment.now
+            self._forward_and_track(b"")
 
-    def _pass(self, data: bytes) -> None:
+    def _forward_and_track(self, data: bytes) -> None:
         try:
             plain = self.session.decrypt(data)
         except ssl.SSLError as error:
             self._read_failed(error)
             return
         if plain:
-            Side._pass(self, plain)
+            Side._forward_and_track(self, plain)
         if self.session.ended and self.sock and not self.ended:
             self._end()

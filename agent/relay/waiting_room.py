@@ -1,4 +1,8 @@
-"""The connections that wait for the app, and the pace at which they are let in."""
+"""The connections that wait while the app restarts (`DRAIN_HOLD`).
+
+An app that has just started has cold caches and often a short accept queue. So when it is back, the waiting
+connections are let in a few at a time, oldest first, at a rate that doubles every second.
+"""
 
 from collections import OrderedDict
 from collections.abc import Callable
@@ -6,17 +10,14 @@ from typing import Generic, TypeVar
 
 from agent.base.alarm import Alarm, Clock
 
-MOST_HELD = 4096
-# An app that has just started has cold caches and often a short queue. The rate doubles every second.
-FIRST_RATE = 100.0
+MAX_HELD = 4096
+FIRST_RATE = 100.0  # This is in connections a second.
 _TICK = 0.01
 
 T = TypeVar("T")
 
 
 class WaitingRoom(Generic[T]):
-    """First in, first out."""
-
     def __init__(self, clock: Clock, admit: Callable[[T], None]) -> None:
         self._clock = clock
         self._admit = admit
@@ -59,11 +60,11 @@ class WaitingRoom(Generic[T]):
             self._alarm.ring_by(self._clock.time() + _TICK)
 
     def _admit_those_due(self) -> None:
-        """By ticks and not by the time, so that a stall is never made up in a burst."""
+        """Count ticks instead of elapsed time, so that a stall of the agent is never followed by a burst."""
         if not self._is_open:
             return
         self._credit += self._rate * _TICK
-        self._rate = min(self._rate * 2**_TICK, MOST_HELD / _TICK)
+        self._rate = min(self._rate * 2**_TICK, MAX_HELD / _TICK)
         count, self._credit = divmod(self._credit, 1)
         for _ in range(min(int(count), len(self._waiting))):
             if self._waiting:

@@ -43,7 +43,7 @@ class Rig:
 
     @property
     def edited(self):
-        return self.call(lambda: sum(bool(each.flow.editor) for each in self.relay.open_connections))
+        return self.call(lambda: sum(bool(each.editor) for each in self.relay.open_connections))
 
     def close(self):
         errors = self.figures.errors

@@ -54,7 +54,7 @@ def fill(rig, apps, piece):
             with contextlib.suppress(BlockingIOError):
                 while True:
                     left[app] = left[app][app.sock.send(left[app]) :] or piece
-        return rig.call(lambda: all(each.flow.client.pending for each in rig.relay.open_connections))
+        return rig.call(lambda: all(each.client.pending for each in rig.relay.open_connections))
 
     left = dict.fromkeys(apps, piece)
     wait_until(all_stalled)
@@ -65,7 +65,7 @@ def stalled_pair(rig, raw_app, head):
     app.sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 65536)
     # Loopback's buffers would take megabytes for each, which only makes the test slow.
     for connection in rig.call(list, rig.relay.open_connections):
-        connection.flow.client.sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 65536)
+        connection.client.sock.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 65536)
     return client, app.send(head)
 
 

@@ -76,9 +76,9 @@ def test_an_aborted_response_never_gets_a_fin_and_a_refusal_is_forced(steps):
         assert Action.REFUSE not in run.done or Outcome.FORCED in run.link.outcome, run.events
 
 
-def test_the_app_is_never_dialled_for_a_client_that_gave_up_waiting_or_was_refused(steps):
+def test_the_app_is_never_connected_for_a_client_that_gave_up_waiting_or_was_refused(steps):
     for before, _, run in steps:
-        if Action.DIAL in run.actions:
+        if Action.CONNECT in run.actions:
             assert Event.CLIENT_ENDED not in before.events and Action.ABANDON_APP not in before.done
 
 
@@ -106,7 +106,7 @@ def test_only_a_link_that_carries_traffic_has_no_deadline_and_timeouts_end_the_o
 
 def test_an_ordinary_close_by_the_app():
     link = Link(0)
-    assert link.on(Event.ADMITTED, 0) == (Action.DIAL,)
+    assert link.on(Event.ADMITTED, 0) == (Action.CONNECT,)
     assert link.on(Event.CONNECTED, 0) == ()
     link.wait_until(3)
     assert link.deadline == math.inf

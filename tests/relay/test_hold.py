@@ -88,7 +88,7 @@ def test_a_hold_that_runs_out_is_a_refusal_which_a_drain_counts(holding, raw_app
 
 
 def test_beyond_the_most_that_may_wait_a_client_is_refused_at_once(holding, raw_app, monkeypatch):
-    monkeypatch.setattr(port, "MOST_HELD", 2)
+    monkeypatch.setattr(port, "MAX_HELD", 2)
     rig = holding()
     *_, third = [raw_app.connect(rig.port).send(GET) for _ in range(3)]
     assert third.read_to_end() == UNAVAILABLE

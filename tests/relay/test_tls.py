@@ -281,7 +281,7 @@ def client_hello():
 
 
 def test_silent_clients_take_no_session_and_no_slot(secured, connect, raw_app, sessions, monkeypatch):
-    monkeypatch.setattr(handshake, "MOST_HANDSHAKES", 1)
+    monkeypatch.setattr(handshake, "MAX_HANDSHAKES", 1)
     rig = secured()
     for header in (b"", b"", *PROXY_HEADERS.values()):
         raw_app.connect(rig.port).send(header)
@@ -294,7 +294,7 @@ def test_silent_clients_take_no_session_and_no_slot(secured, connect, raw_app, s
 @pytest.mark.parametrize("sent", [b"", b"\x16\x03\x01"])
 def test_a_client_has_a_limited_time_for_its_handshake(sent, secured, raw_app, sessions, monkeypatch):
     for module in (closing, port):
-        monkeypatch.setattr(module, "HANDSHAKE_PATIENCE", 0.3)
+        monkeypatch.setattr(module, "HANDSHAKE_TIMEOUT", 0.3)
     rig = secured()
     assert raw_app.connect(rig.port).send(sent).read_to_end() == b""
     assert (rig.figures.handshake_failures["main"], len(sessions)) == (bool(sent), 0)
@@ -304,7 +304,7 @@ def test_a_client_has_a_limited_time_for_its_handshake(sent, secured, raw_app, s
 def test_a_client_that_stalls_loses_its_slot_to_one_that_waits(
     part, secured, connect, raw_app, sessions, monkeypatch
 ):
-    monkeypatch.setattr(handshake, "MOST_HANDSHAKES", 1)
+    monkeypatch.setattr(handshake, "MAX_HANDSHAKES", 1)
     monkeypatch.setattr(handshake, "ANSWER_STALL_SECONDS", 0.1)
     rig = secured()
     stalled = raw_app.connect(rig.port).send(client_hello()[:part])
@@ -328,7 +328,7 @@ def test_a_burst_of_clients_waits_its_turn_and_all_are_served(secured, raw_app, 
     async def burst():
         return await asyncio.gather(*(ask() for _ in range(40)))
 
-    monkeypatch.setattr(handshake, "MOST_HANDSHAKES", 4)
+    monkeypatch.setattr(handshake, "MAX_HANDSHAKES", 4)
     raw_app.on_arrival = lambda peer: peer.send(OK)
     rig, context = secured(), unverified_context()
     assert asyncio.run(burst()) == [OK] * 40
@@ -337,12 +337,12 @@ def test_a_burst_of_clients_waits_its_turn_and_all_are_served(secured, raw_app, 
 
 def test_time_in_the_queue_does_not_count_against_a_client(secured, raw_app, monkeypatch):
     for module in (closing, port):
-        monkeypatch.setattr(module, "HANDSHAKE_PATIENCE", 0.5)
-    monkeypatch.setattr(handshake, "MOST_HANDSHAKES", 0)
+        monkeypatch.setattr(module, "HANDSHAKE_TIMEOUT", 0.5)
+    monkeypatch.setattr(handshake, "MAX_HANDSHAKES", 0)
     rig, hello = secured(), client_hello()
     queued = raw_app.connect(rig.port).send(hello)
     assert raw_app.connect(rig.port).read_to_end() == b""  # This later, silent one has run out of time.
-    monkeypatch.setattr(handshake, "MOST_HANDSHAKES", 1)
+    monkeypatch.setattr(handshake, "MAX_HANDSHAKES", 1)
     queued.expect(b"\x16")  # The ServerHello starts so.
 
 

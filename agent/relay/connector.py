@@ -1,14 +1,18 @@
-"""Opens connections to the app."""
+"""Opens connections to the app, one for each client.
+
+On loopback the kernel completes the TCP handshake inside `connect`, although a non-blocking socket still
+reports it as in progress. Calling `connect` again shows the result at once, and saves a trip through epoll.
+"""
 
 import errno
 import os
 import socket
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from ipaddress import ip_address
 from select import EPOLLOUT
 from time import monotonic
-from typing import Any
+from typing import Any, TypeVar
 
 from agent.base import steering
 from agent.base.address import LOOPBACK, plain_host
@@ -22,36 +26,39 @@ from agent.relay.timers import UNSET, Timers
 log = Logger(__name__)
 
 _STREAM = int(socket.SOCK_STREAM) | int(socket.SOCK_NONBLOCK)
-_IP_BIND_ADDRESS_NO_PORT = 24  # the port is chosen on connecting, so that destinations can share one
-_FULL_QUEUE_PATIENCE, _LONGEST_RETRY = 5.0, 1.0
-_LINK_LOCAL = "fe80:"  # such an address cannot reach loopback
-# For an IPv6 client of an app on IPv4. It is not 127.0.0.1, which is what apps trust.
+_IP_BIND_ADDRESS_NO_PORT = 24  # It defers the choice of a port, so that destinations can share one.
+_FULL_QUEUE_TIMEOUT, _LONGEST_RETRY = 5.0, 1.0
+_LINK_LOCAL = "fe80:"  # Such an address cannot reach loopback.
+# An app on IPv4 sees an IPv6 client as this address. It is not 127.0.0.1, because apps trust that one.
 _STAND_IN = "127.0.0.2"
-# For a link-local client in transparent mode, which would else look like ::1. It is never routed (RFC 6666).
+# In transparent mode a link-local client gets this address instead of ::1. It is never routed (RFC 6666).
 _LINK_LOCAL_STAND_IN = "100::1"
 
+T = TypeVar("T")
 
-class Dialer:
+
+class Connector:
     def __init__(self, address: Address, settings: Settings, poller: Poller, timers: Timers) -> None:
         self._address = address
         self._transparent = settings.transparent
         self._chooses_source = settings.transparent or settings.app_source == "local"
         self._poller = poller
         self._timers = timers
-        self._aim(address.path or "")
+        self._set_target(address.path or "")
 
     def set_host(self, host: str) -> None:
-        """The IP address at which the health check found the app, so that no client waits for DNS."""
-        self._aim((host, self._address.port))
+        """Use the IP address at which the health check found the app, so that no client waits for DNS."""
+        self._set_target((host, self._address.port))
 
-    def dial(
+    def connect(
         self,
-        client: Socket | None,
-        peer: Any,
-        on_connected: Callable[[Socket], None],
-        on_failure: Callable[[OSError], None],
-    ) -> "Dial | None":
-        """On loopback one of the two is called before this returns. Else the result can be cancelled."""
+        subject: T,
+        on_connected: Callable[[T, Socket], None],
+        on_failure: Callable[[T, OSError], None],
+        client: Socket | None = None,
+        peer: Any = None,
+    ) -> "PendingConnect | None":
+        """Call one of the two callbacks with `subject`. If that has to wait, return what can cancel it."""
         sock = None
         try:
             family, target, source = self._route(client, peer)
@@ -61,30 +68,31 @@ class Dialer:
             if (result := sock.connect_ex(target)) == errno.EINPROGRESS:
                 result = sock.connect_ex(target)
             if result in (errno.EALREADY, errno.EAGAIN):
-                return Dial(self._poller, self._timers, sock, target, on_connected, on_failure)
+                callbacks = partial(on_connected, subject), partial(on_failure, subject)
+                return PendingConnect(self._poller, self._timers, sock, target, *callbacks)
             if result:
                 raise OSError(result, os.strerror(result))
         except OSError as error:
             if sock:
                 sock.close()
-            on_failure(error)
+            on_failure(subject, error)
         else:
-            on_connected(sock)
+            on_connected(subject, sock)
         return None
 
-    def _aim(self, target: str | tuple[str, int]) -> None:
+    def _set_target(self, target: str | tuple[str, int]) -> None:
         self._target = target
         self._family: int = socket.AF_UNIX if isinstance(target, str) else _family_of(target[0])
         self._is_loopback = isinstance(target, tuple) and ip_address(target[0]).is_loopback
 
     def _route(self, client: Socket | None, peer: Any) -> tuple[int, Any, str | None]:
-        """The family, the app's address, and the address to dial from."""
+        """Return the address family, the app's address, and the source address to bind, if any."""
         if not self._target:
             raise ConnectionRefusedError(errno.ECONNREFUSED, "the app has not been found yet")
         if not (self._chooses_source and client and self._is_loopback):
             return self._family, self._target, None
         if self._transparent:
-            # Never the address that the client used: its ports would collide with the client's own.
+            # Connect to loopback. On the address that the client used, the ports could collide with its own.
             source = plain_host(peer[0])
             source = _LINK_LOCAL_STAND_IN if source.startswith(_LINK_LOCAL) else source
             family = _family_of(source)
@@ -107,7 +115,7 @@ class Dialer:
             sock.bind((source, 0))
 
 
-class Dial:
+class PendingConnect:
     """A connection that the app has not taken at once, since it is far away or its queue is full."""
 
     def __init__(
@@ -128,7 +136,7 @@ class Dial:
         self._on_failure = on_failure
         self._began_at = monotonic()
         self._over = False
-        if sock.family == socket.AF_UNIX:  # with a full queue it fails at once, where TCP would wait
+        if sock.family == socket.AF_UNIX:  # With a full queue this fails at once, so it has to be retried.
             timers.wake_by(self, self._began_at)
         else:
             poller.watch(sock.fileno(), self, EPOLLOUT)
@@ -138,14 +146,14 @@ class Dial:
         self._sock.close()
 
     def wake(self) -> None:
-        self._poller.add_chore(self, lambda: self.on_ready(0))
+        self._poller.defer(self, lambda: self.on_ready(0))
 
     def on_ready(self, events: int) -> None:
         if self._over:
             return
         result, now = self._sock.connect_ex(self._target), monotonic()
         waited = now - self._began_at
-        if result == errno.EAGAIN and waited < _FULL_QUEUE_PATIENCE:
+        if result == errno.EAGAIN and waited < _FULL_QUEUE_TIMEOUT:
             self._timers.wake_by(self, now + min(waited, _LONGEST_RETRY))
         elif not result:
             self._stop()
@@ -173,5 +181,5 @@ def _family_of(host: str) -> int:
 def _warn_of_unusable_source() -> None:
     log.warning(
         "a client connected to an address that is link-local, or of another IP version than the app's. "
-        f"The app cannot be dialled from there, so it sees {_STAND_IN}, or ::1. Check DRAIN_APP_ADDRESS"
+        f"It cannot be the source address, so the app sees {_STAND_IN}, or ::1. Check DRAIN_APP_ADDRESS"
     )
