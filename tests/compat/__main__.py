@@ -74,6 +74,8 @@ class Runner:
 def expected_seconds(row: Row, way: Way) -> float:
     """Guess how long a redeploy takes. Only the order of the starts depends on it."""
     load = row.load
+    if row.gone_within:
+        return 0  # A timed row goes last, when no other start competes with it for the CPU.
     if way is Way.DELAY or not load.work_ms or row.also_injected:
         return load.lead + deadline(row, way) + 10 * row.graceful + 5 * bool(load.pause_ms)
     return load.lead + max(6, load.long_ms / 1000) + 15 * (load.lead > 10)

@@ -64,7 +64,8 @@ def node() -> list[object]:
         _call("npm", "ci", "--ignore-scripts", "--no-audit", "--no-fund", "--prefix", folder, PATH=path)
 
     folder = _cached("node", (HERE / "package-lock.json").read_text(), install)
-    return ["env", f"NODE_PATH={folder}/node_modules", program]
+    # These programs do so little work that V8's optimising compilers would only cost CPU.
+    return ["env", f"NODE_PATH={folder}/node_modules", program, "--no-opt", "--liftoff-only"]
 
 
 @functools.cache

@@ -1,5 +1,5 @@
 // ws: one call at a time, on a socket that is opened again when it closes.
-// With VARIANT=notes it also sends two messages a second that get no answer.
+// With VARIANT=notes it also sends two messages a second that get no answer, until two calls after the long one.
 const { once } = require('node:events');
 const { WebSocket } = require('ws');
 const { url, variant, say, run } = require('./workers');
@@ -13,11 +13,12 @@ function connect(worker) {
     client.socket.send(id);
     say('sent', id);
   };
-  if (variant === 'notes') setInterval(note, 500);
+  if (variant === 'notes') client.notes = setInterval(note, 500);
   return client;
 }
 
 run(connect, async (client, id) => {
+  if (id.endsWith('-4')) clearInterval(client.notes);
   if (client.socket?.readyState !== WebSocket.OPEN) {
     client.socket = new WebSocket(url.replace('http', 'ws')).on('error', () => {});
     await once(client.socket, 'open');

@@ -1,4 +1,5 @@
 // Node's http2. It answers an upload at once, and has run it only when the last byte has come.
+const { once } = require('node:events');
 const { page, ran, work, events, http2, listen } = require('./instance');
 
 function upload(id, request) {
@@ -12,7 +13,8 @@ listen(
   http2(async (request, response) => {
     const { pathname, searchParams } = new URL(request.url, 'http://app');
     if (pathname === '/upload') return upload(searchParams.get('id'), request);
-    request.resume();
+    // curl 7.88 can hang if it has its whole answer before it has sent its body.
+    await once(request.resume(), 'end');
     if (pathname === '/events') return events(request, response);
     response.end(pathname === '/work' ? await work(searchParams.get('id')) : page);
   }),
