@@ -15,6 +15,8 @@ _NEEDS_NO_ANSWER = ("connectionParams", "ping", "pong", "heartbeat")
 def opens_json_rpc(message: bytes) -> bool:
     if message in _TRPC_HEARTBEATS:
         return True
+    if b'"method"' not in message:  # This spares most other sockets the loading of the JSON parser.
+        return False
     first = _members_of_each(message)[0]
     method = first.get("method")
     return isinstance(method, str) and ("id" in first or "jsonrpc" in first or method == "connectionParams")
