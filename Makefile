@@ -10,7 +10,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 unexport PYTHONDONTWRITEBYTECODE
 PYTEST := $(BIN)/python -m pytest
 
-.PHONY: demo test test-nomad test-docker test-kubernetes lint compat fuzz bench scorecard scale soak rollout controller-bench
+.PHONY: demo test test-nomad test-docker test-connect test-kubernetes lint compat fuzz bench scorecard scale soak rollout controller-bench
 
 demo: $(VENV)/.runtime
 	@$(BIN)/drain-agent demo
@@ -24,6 +24,10 @@ test-nomad: $(VENV)/.dev
 # Deploys to the Nomad that NOMAD_ADDR names, with its Docker driver.
 test-docker: $(VENV)/.dev
 	$(PYTEST) -m docker -n 3 --dist worksteal tests/docker
+
+# Deploys a Connect job to the Nomad that NOMAD_ADDR names. Run it on that cluster's only node.
+test-connect: $(VENV)/.dev
+	$(PYTEST) -m connect tests/connect
 
 # Deploys to the cluster that KUBECONFIG names; docs/testing.md says which images it needs.
 test-kubernetes: $(VENV)/.dev
