@@ -19,7 +19,10 @@ _TOOLS = {
         "agent.controller.command:main",
         "add the agent to labelled Kubernetes pods, and publish their drains",
     ),
-    "validate": ("agent.tools.validate:main", "check the settings, the app and Consul, and change nothing"),
+    "validate": (
+        "agent.tools.validate.command:main",
+        "check the settings, the app and Consul, and change nothing",
+    ),
     "traffic": (
         "agent.tools.traffic.command:main",
         "keep traffic on a service while you redeploy it, and name each failure",
@@ -28,7 +31,10 @@ _TOOLS = {
         "agent.tools.traffic.demo:main",
         "redeploy a sample app without the agent and with it, and compare",
     ),
-    "intercept": ("agent.tools.intercept:main", "steer the app's ports to the agent, for transparent mode"),
+    "intercept": (
+        "agent.tools.intercept.command:main",
+        "steer the app's ports to the agent, for transparent mode",
+    ),
     "launcher": ("agent.control.launcher:main", "write the script that drains before an app's restart"),
 }
 
@@ -104,8 +110,8 @@ def _run(env_file: str | None, app_command: list[str]) -> int:
     _fill_standard_descriptors()
     import asyncio  # noqa: F401  # The settings' child needs it too, so it is loaded once, before the fork.
 
+    from agent.base.errors import SettingsError
     from agent.config.child import SettingsLoader
-    from agent.config.errors import SettingsError
 
     loader = SettingsLoader(env_file)
     from agent.runtime.run import run

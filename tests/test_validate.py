@@ -15,7 +15,7 @@ import grpc
 import pytest
 import trustme
 
-from agent.tools.validate import main
+from agent.tools.validate.command import main
 from tests.support.agent import COMMAND, clean_environment
 from tests.support.consul import Consul
 from tests.support.gunicorn import gunicorn_command

@@ -10,7 +10,6 @@ from prometheus_client.registry import Collector
 
 from agent import __version__
 from agent.admin.sources import DiscoverySource, TrafficSource
-from agent.base.logs import BackgroundHandler
 from agent.lifecycle.hold import HoldResult
 from agent.lifecycle.machine import Lifecycle, Phase
 from agent.lifecycle.report import OUTCOMES, Problem
@@ -32,23 +31,19 @@ def _with_zeros(counts: Mapping[Any, int], *label_values: Any) -> dict[Any, int]
 
 class Metrics(Collector):
     def __init__(
-        self,
-        lifecycle: Lifecycle,
-        traffic: TrafficSource,
-        discovery: DiscoverySource,
-        logs: BackgroundHandler,
+        self, lifecycle: Lifecycle, traffic: TrafficSource, discovery: DiscoverySource, logs_dropped: int
     ) -> None:
         self._lifecycle = lifecycle
         self._traffic = traffic
         self._discovery = discovery
-        self._logs = logs
+        self._logs_dropped = logs_dropped
 
     def as_text(self) -> bytes:
         return generate_latest(self)
 
     def collect(self) -> Iterator[Metric]:
         yield _family("build_info", "The agent's version.", {__version__: 1}, "version")
-        yield _family("log_lines_dropped_total", "Log lines that stderr did not take.", self._logs.dropped)
+        yield _family("log_lines_dropped_total", "Log lines that stderr did not take.", self._logs_dropped)
         yield from self._of_lifecycle()
         yield from self._of_traffic()
         yield from self._of_consul()
@@ -121,9 +116,7 @@ class Metrics(Collector):
         discovery = self._discovery
         registered: dict[str, bool] = {}
         for service in discovery.status()["services"]:
-            registered[service["name"]] = registered.get(service["name"], True) and bool(
-                service["registered"]
-            )
+            registered[service["name"]] = registered.get(service["name"], True) and service["registered"]
         yield _family(
             "consul_requests_total", "Requests to Consul.", discovery.requests, "operation", "result"
         )

@@ -1,4 +1,4 @@
-"""The error that ends a command. The hook commands use this module, so it imports nothing."""
+"""The errors that end a command. The hook commands use this module, so it imports nothing."""
 
 
 class CommandError(Exception):
@@ -7,3 +7,9 @@ class CommandError(Exception):
     def __init__(self, message: str, status: int = 1) -> None:
         super().__init__(message)
         self.status = status
+
+
+class SettingsError(Exception):
+    def __init__(self, problems: list[str]) -> None:
+        super().__init__("\n".join(problems))
+        self.problems = problems

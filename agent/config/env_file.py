@@ -6,19 +6,12 @@ import re
 
 from dotenv.parser import Binding, parse_stream
 
-from agent.config.errors import SettingsError
+from agent.base.errors import SettingsError
 
 MAX_BYTES = 1 << 20
 OUR_PREFIXES = ("DRAIN_", "CONSUL_", "NOMAD_")
 NAME = r"[A-Za-z_][A-Za-z0-9_.-]*"
 REFERENCE = re.compile(r"\$[{(][A-Za-z_]|(?:^|[\W_])\$[A-Z_]{2}")
-
-
-class UnreadableError(SettingsError):
-    """Nothing can be taken from the file."""
-
-    def __init__(self, problem: str) -> None:
-        super().__init__([problem])
 
 
 def read_env_file(path: str) -> tuple[dict[str, str], list[str]]:
@@ -62,14 +55,14 @@ def _read_text(path: str) -> str:
         with open(path, "rb") as file:
             data = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise UnreadableError(f"The env file {path!r} cannot be read: {error.strerror}.") from None
+        raise SettingsError([f"The env file {path!r} cannot be read: {error.strerror}."]) from None
     # A stray byte in a comment does no harm, and in a value it is refused with the variable's name.
     try:
         text = data.decode(_encoding(data), errors="surrogateescape")
     except UnicodeDecodeError:
         text = "\0"
     if len(data) > MAX_BYTES or "\0" in text:
-        raise UnreadableError(f"The env file {path!r} is not UTF-8 or UTF-16 text of at most 1 MiB.")
+        raise SettingsError([f"The env file {path!r} is not UTF-8 or UTF-16 text of at most 1 MiB."])
     # Files that were joined with `cat` have a byte order mark in the middle too.
     return text.replace("\ufeff", "")
 

@@ -12,16 +12,14 @@ from agent.config.names import PORT_VARIABLE
 from agent.config.variables import PORT_FIELDS, Settings, example_of, written_ports
 
 
-def conflicts(settings: Settings, written: Mapping[str, str]) -> list[str]:
-    return [
-        *_port_conflicts(written),
-        *_listener_conflicts(settings),
-        *loops(settings, addresses.leads_to),
-        *_tls_conflicts(settings),
-        *_transparent_conflicts(settings),
-        *_time_conflicts(settings, written),
-        *_consul_conflicts(settings),
-    ]
+def conflicts(settings: Settings, written: Mapping[str, str]) -> Iterator[str]:
+    yield from _port_conflicts(written)
+    yield from _listener_conflicts(settings)
+    yield from loops(settings, addresses.leads_to)
+    yield from _tls_conflicts(settings)
+    yield from _transparent_conflicts(settings)
+    yield from _time_conflicts(settings, written)
+    yield from _consul_conflicts(settings)
 
 
 def surprises(settings: Settings, written: Mapping[str, str]) -> list[str]:

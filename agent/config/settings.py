@@ -3,24 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from agent.base.errors import SettingsError
 from agent.base.unquote import unquote
 from agent.config import rules
 from agent.config.consul_variables import consul_file_problems, read_endpoint
 from agent.config.environment import read_environment
-from agent.config.errors import SettingsError
 from agent.config.machine import machine_problems
 from agent.config.names import is_setting, unknown_variable_warnings
-from agent.config.variables import EXIT_MARGIN, MAIN_PORT, VARIABLE_NAMES, Settings
+from agent.config.variables import EXIT_MARGIN, VARIABLE_NAMES, Settings
 
-__all__ = [
-    "EXIT_MARGIN",
-    "MAIN_PORT",
-    "VARIABLE_NAMES",
-    "Settings",
-    "SettingsError",
-    "load_settings",
-    "parse_settings",
-]
+__all__ = ["EXIT_MARGIN", "VARIABLE_NAMES", "Settings", "SettingsError", "load_settings", "parse_settings"]
 
 
 def parse_settings(variables: Mapping[str, str]) -> Settings:
@@ -50,7 +42,7 @@ def load_settings(
         # Each run of a periodic or dispatched job has a name of its own.
         nomad_job=environ.get("NOMAD_JOB_PARENT_ID") or environ.get("NOMAD_JOB_NAME"),
     )
-    conflicts = rules.conflicts(settings, written)
+    conflicts = list(rules.conflicts(settings, written))
     consul, consul_problems = read_endpoint({} if settings.effective_consul_mode == "off" else environ)
     if check_machine:
         conflicts += machine_problems(settings)

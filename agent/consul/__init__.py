@@ -2,24 +2,13 @@
 
 from collections import Counter
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from agent.consul.options import ConsulOptions
-from agent.lifecycle.interfaces import Discovery, Withdrawal
+from agent.lifecycle.interfaces import Withdrawal
 
-
-class ManagedDiscovery(Discovery, Protocol):
-    """What the runtime and the admin port need, beyond what the lifecycle does."""
-
-    requests: Counter[tuple[str, str]]
-    repairs: int
-
-    def start(self) -> None: ...
-
-    async def close(self, timeout: float) -> None:
-        """Withdraw for good, within `timeout`."""
-
-    def status(self) -> dict[str, Any]: ...
+if TYPE_CHECKING:
+    from agent.consul.reconciler import Reconciler
 
 
 class NoDiscovery:
@@ -45,7 +34,7 @@ class NoDiscovery:
         return {"mode": "off", "services": [], "error": None}
 
 
-def create_discovery(options: ConsulOptions) -> ManagedDiscovery:
+def create_discovery(options: ConsulOptions) -> "Reconciler | NoDiscovery":
     """Call it inside the running loop. Only a mode that uses py-consul pays for importing it."""
     if options.mode == "register":
         from agent.consul.register import Registrar

@@ -7,7 +7,8 @@ from typing import Literal
 
 from agent.base.ports import Port
 from agent.config.consul_variables import ConsulEndpoint
-from agent.config.settings import MAIN_PORT, Settings
+from agent.config.settings import Settings
+from agent.config.variables import MAIN_PORT
 
 ADMIN_PORT_META = "drain_agent_admin_port"
 _WILDCARDS = ("", "0.0.0.0", "::")

@@ -12,7 +12,8 @@ import base64
 import contextlib
 import os
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Callable
+from functools import partialmethod
 from typing import Any
 
 import aiohttp
@@ -24,10 +25,6 @@ from agent.consul.errors import ConsulError, Failure
 
 MAX_DETAIL_LENGTH = 240
 LONGEST_TURN = 0.5  # a request that hangs must not hold up a heartbeat or a withdrawal
-
-Callback = Callable[[Any], Any]
-Params = list[tuple[str, Any]] | None
-Headers = dict[str, str] | None
 
 
 class Transport(HTTPClient):  # type: ignore[misc]  # py-consul ships no types
@@ -50,26 +47,6 @@ class Transport(HTTPClient):  # type: ignore[misc]  # py-consul ships no types
         self._single_use = _session(endpoint, headers, keep_alive=False)
         self._turn = asyncio.Lock()
         self._turn_began_at = 0.0
-
-    def get(
-        self, callback: Callback, path: str, params: Params = None, headers: Headers = None
-    ) -> Awaitable[Any]:
-        return self._request("GET", callback, path, params, None, headers)
-
-    def put(
-        self, callback: Callback, path: str, params: Params = None, data: str = "", headers: Headers = None
-    ) -> Awaitable[Any]:
-        return self._request("PUT", callback, path, params, data, headers)
-
-    def post(
-        self, callback: Callback, path: str, params: Params = None, data: str = "", headers: Headers = None
-    ) -> Awaitable[Any]:
-        return self._request("POST", callback, path, params, data, headers)
-
-    def delete(
-        self, callback: Callback, path: str, params: Params = None, data: str = "", headers: Headers = None
-    ) -> Awaitable[Any]:
-        return self._request("DELETE", callback, path, params, data, headers)
 
     async def close(self) -> None:
         await self._kept.close()
@@ -95,7 +72,14 @@ class Transport(HTTPClient):  # type: ignore[misc]  # py-consul ships no types
             self._turn.release()
 
     async def _request(
-        self, method: str, callback: Callback, path: str, params: Params, data: str | None, headers: Headers
+        self,
+        method: str,
+        callback: Callable[[Response], Any],
+        path: str,
+        params: list[tuple[str, Any]] | None = None,
+        data: str = "",
+        *,
+        headers: dict[str, str] | None = None,
     ) -> Any:
         token = (headers or {}).get("X-Consul-Token", "")
         try:
@@ -123,6 +107,11 @@ class Transport(HTTPClient):  # type: ignore[misc]  # py-consul ships no types
             detail = self._printable(f"{response.status} {body}", token)
             raise ConsulError(_failure_of(response.status), detail, response.status)
         return callback(Response(response.status, response.headers, body))
+
+    get = partialmethod(_request, "GET")
+    put = partialmethod(_request, "PUT")
+    post = partialmethod(_request, "POST")
+    delete = partialmethod(_request, "DELETE")
 
     def _ssl_context(self) -> ssl.SSLContext:
         """Certificates are rotated in place. While they are half written, the last good ones serve."""

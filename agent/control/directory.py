@@ -71,7 +71,7 @@ class ControlDirectory:
             with contextlib.suppress(BlockingIOError):
                 os.write(self._draining, _LINE_FOR_EACH_LAUNCHER)
 
-    def reach_listening_launchers(self, *, stop_app: bool) -> bool:
+    def reach_launchers(self, *, stop_app: bool) -> bool:
         """Whether any launcher listens for a hand-over: a FIFO with no reader cannot be opened so."""
         flags = os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW
         try:

@@ -7,9 +7,8 @@ import sys
 import time
 
 from agent.base.address import ALL_INTERFACES, join_host_port, reachable_host, split_host_port
-from agent.base.errors import CommandError
+from agent.base.errors import CommandError, SettingsError
 from agent.config.environment import read_environment
-from agent.config.errors import SettingsError
 from agent.control import files
 
 _PATIENCE = 3.0  # beyond the agent's own deadline
@@ -34,14 +33,12 @@ def run(command: str, env_file: str | None = None, as_json: bool = False) -> int
 def _locate_agent(env_file: str | None) -> tuple[str, int, str]:
     try:
         variables = read_environment(env_file)[0]
+        host, port = split_host_port(variables.get("DRAIN_ADMIN_LISTEN", "7711"), ALL_INTERFACES)
     except SettingsError as error:
         raise CommandError(str(error), 2) from None
-    try:
-        host, port = split_host_port(variables.get("DRAIN_ADMIN_LISTEN", "7711"), ALL_INTERFACES)
     except ValueError as error:
-        raise CommandError(
-            f"DRAIN_ADMIN_LISTEN is not valid: {error}. Example: DRAIN_ADMIN_LISTEN=7711", 2
-        ) from None
+        problem = f"DRAIN_ADMIN_LISTEN is not valid: {error}. Example: DRAIN_ADMIN_LISTEN=7711"
+        raise CommandError(problem, 2) from None
     directory = variables.get("DRAIN_CONTROL_DIR") or files.nomad_directory() or files.private_directory(port)
     return reachable_host(host), port, directory
 

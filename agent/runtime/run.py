@@ -179,9 +179,7 @@ class Agent:
             return True
         if not self._lifecycle.final:
             return False
-        return self._supervisor.app is not None or self._commands.directory.reach_listening_launchers(
-            stop_app=False
-        )
+        return bool(self._supervisor.app) or self._commands.directory.reach_launchers(stop_app=False)
 
     def hand_over(self) -> None:
         if self._admin:
@@ -189,18 +187,16 @@ class Agent:
         if Caller.LAUNCHER in self._lifecycle.callers:
             self._commands.directory.release_waiting_launchers()
         if self._lifecycle.final:
-            self._commands.directory.reach_listening_launchers(stop_app=True)
+            self._commands.directory.reach_launchers(stop_app=True)
             self._supervisor.stop_app()
 
     def finished(self, failure: str | None) -> None:
         self._finished.set_result(failure)
 
     def _read_metrics(self) -> bytes:
-        from agent.admin.metrics import (
-            Metrics,
-        )  # The first scrape loads prometheus-client, and not the start.
+        from agent.admin.metrics import Metrics  # Loading prometheus-client is left to the first scrape.
 
-        return Metrics(self._lifecycle, self._relay, self._discovery, self._log_handler).as_text()
+        return Metrics(self._lifecycle, self._relay, self._discovery, self._log_handler.dropped).as_text()
 
     def _give_up_capabilities(self) -> None:
         if (needed := self._capabilities) is None:

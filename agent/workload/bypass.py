@@ -31,7 +31,7 @@ class _Sockets:
 
     listeners: dict[str, str] = field(default_factory=dict)
     accepted: dict[Ends, str] = field(default_factory=dict)
-    dialled: dict[Ends, str] = field(default_factory=dict)
+    outgoing: dict[Ends, str] = field(default_factory=dict)
 
 
 async def count_bypassed(app_addresses: Iterable[Address]) -> int:
@@ -58,7 +58,7 @@ def _strangers(sockets: _Sockets, own: set[str], app_ends: set[str]) -> set[Ends
         ends
         for ends, inode in sockets.accepted.items()
         if inode not in own
-        and sockets.dialled.get(ends) not in own
+        and sockets.outgoing.get(ends) not in own
         and (ends[0] in app_ends or _port(ends[0]) in on_every_address)
     }
 
@@ -70,7 +70,7 @@ async def _read_sockets(ports: set[str]) -> _Sockets:
         _, local, remote, state, _, _, _, _, _, inode, *_ = row.split(maxsplit=10)
         local, remote = local.removeprefix(mapped_prefix), remote.removeprefix(mapped_prefix)
         if _port(remote) in ports:
-            sockets.dialled[remote, local] = inode
+            sockets.outgoing[remote, local] = inode
         if _port(local) in ports and state == _LISTENING:
             sockets.listeners[local] = inode
         elif _port(local) in ports and state == _ESTABLISHED and inode != _NO_OWNER:

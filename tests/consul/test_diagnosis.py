@@ -1,6 +1,6 @@
 import pytest
 
-from agent.consul.diagnosis import diagnose
+from agent.tools.validate.consul import diagnose
 from tests.support.faults import FaultyProxy, answer
 from tests.support.net import free_port
 
@@ -11,8 +11,8 @@ WRITE, READ_NODES = 'service "web" { policy = "write" }\n', 'node_prefix "" { po
 def failures(options_for):
     async def run(env, **settings):
         findings = await diagnose(options_for(env, **settings))
-        assert all(finding.ok or finding.fix for finding in findings)
-        return [finding.subject for finding in findings if not finding.ok]
+        assert all(finding.mark != "FAIL" or finding.fix for finding in findings)
+        return [finding.subject for finding in findings if finding.mark == "FAIL"]
 
     return run
 

@@ -71,16 +71,8 @@ async def _redeploy_twice(signals: list[int]) -> tuple[Redeploy, Redeploy]:
 
 
 def _side_by_side(*runs: Redeploy) -> str:
-    columns = [
-        [
-            "",
-            "POST requests failed",
-            "WebSockets cut",
-            "Event streams cut",
-            "Connections moved",
-            "Time to stop",
-        ]
-    ]
+    titles = ["POST requests failed", "WebSockets cut", "Event streams cut", "Connections moved"]
+    columns = [["", *titles, "Time to stop"]]
     for name, run in zip((WITHOUT, WITH), runs, strict=True):
         posts, *streams = run.traffic.targets
         columns.append(

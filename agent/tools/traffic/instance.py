@@ -79,10 +79,8 @@ class Instance:
         )
         self.port = app_port = self._reserve_port()
         self._ready_url = f"http://{LOOPBACK}:{app_port}/events"
-        command, environment = (
-            [*PYTHON, "agent.tools.traffic.sample_app", str(app_port)],
-            _clean_environment(),
-        )
+        command = [*PYTHON, "agent.tools.traffic.sample_app", str(app_port)]
+        environment = _clean_environment()
         if self._agent_settings is not None:
             self.port, admin_port = self._reserve_port(), self._reserve_port()
             self._ready_url = f"http://{LOOPBACK}:{admin_port}/readyz"

@@ -15,11 +15,8 @@ def add_arguments(parser: argparse._ActionsContainer) -> None:
 
 
 def check(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> None:
-    if (
-        arguments.json
-        and arguments.html
-        and os.path.realpath(arguments.json) == os.path.realpath(arguments.html)
-    ):
+    paths = [os.path.realpath(path) for path in (arguments.json, arguments.html) if path]
+    if len(set(paths)) < len(paths):
         parser.error("--json and --html name the same file")
 
 

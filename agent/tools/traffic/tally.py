@@ -42,16 +42,16 @@ class TargetTally:
         self.failures: dict[Cause, Failures] = {}
         self.waiting_since: dict[object, float] = {}
         self.elapsed = elapsed
-        self._timeline = Timeline()
+        self.timeline = Timeline()
         self._latencies: Counter[int] = Counter()
 
     @property
     def counts(self) -> Counts:
-        return sum(self._timeline.slots, Counts())
+        return sum(self.timeline.slots, Counts())
 
     @property
     def now(self) -> Counts:
-        return self._timeline.at(self.elapsed())
+        return self.timeline.at(self.elapsed())
 
     def answered(self, latency: float) -> None:
         self.now.ok += 1
@@ -67,32 +67,23 @@ class TargetTally:
         group = self.failures[cause]
         group.count += 1
         group.last_seconds = seconds
-        if (
-            len(group.details) < MOST_DETAILS
-            and (detail := self.target.quote(failure.detail)) not in group.details
-        ):
-            group.details.append(detail)
+        if len(group.details) < MOST_DETAILS:
+            group.details = list(dict.fromkeys([*group.details, self.target.quote(failure.detail)]))
 
     def result(self, duration: float) -> TargetResult:
         """A copy, which nothing that happens later changes."""
-        self._timeline.at(duration)
-        shares = {"p50": 0.5, "p99": 0.99, "max": 1.0}
+        self.timeline.at(duration)
+        shares = {"p50": 0.5, "p99": 0.99, "max": 1.0} if self._latencies else {}
         return TargetResult(
             url=self.target.label,
             kind=self.kind,
             connections=self.target.options.connections,
             counts=self.counts,
-            latency_ms={name: self._latency_ms(share) for name, share in shares.items()}
-            if self._latencies
-            else None,
+            latency_ms={name: self._latency_ms(share) for name, share in shares.items()} or None,
             unanswered=sum(duration - since > OVERDUE for since in self.waiting_since.values()),
             failures=deepcopy(sorted(self.failures.values(), key=lambda group: -group.count)),
-            timeline=deepcopy(self._timeline.slots),
+            timeline=deepcopy(self.timeline.slots),
         )
-
-    @property
-    def step(self) -> float:
-        return self._timeline.step
 
     def _latency_ms(self, share: float) -> float:
         left = share * self._latencies.total()
@@ -137,7 +128,7 @@ class Tally:
             started=self._started,
             duration_seconds=round(duration, 3),
             counts=counts,
-            timeline_step_seconds=self.targets[0].step,
+            timeline_step_seconds=self.targets[0].timeline.step,
             marks=list(self._marks),
             targets=targets,
         )

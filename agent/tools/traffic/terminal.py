@@ -119,18 +119,8 @@ def table(rows: Sequence[Sequence[str]]) -> str:
 
 def _explanation(target: TargetResult, group: Failures) -> str:
     lines = [f"{group.count:,} x {group.title}, {when(group)}, on {target.url}"]
-    labelled = [("Seen", detail) for detail in group.details] + [
-        ("Likely", group.likely),
-        ("Cure", group.cure),
-    ]
-    for label, text in labelled:
-        lines.append(
-            textwrap.fill(
-                text,
-                WIDTH,
-                initial_indent=f"  {label}:".ljust(10),
-                subsequent_indent=" " * 10,
-                break_on_hyphens=False,
-            )
-        )
+    seen = [("Seen", detail) for detail in group.details]
+    wrapper = textwrap.TextWrapper(WIDTH, subsequent_indent=" " * 10, break_on_hyphens=False)
+    for label, text in [*seen, ("Likely", group.likely), ("Cure", group.cure)]:
+        lines.append(wrapper.fill(f"  {label}:".ljust(10) + text))
     return "\n".join(lines)

@@ -10,9 +10,9 @@ from agent.base.capabilities import enable_steering
 from agent.base.errors import CommandError
 from agent.base.printable import encodable, printable
 from agent.config.settings import Settings, SettingsError, load_settings
-from agent.consul.diagnosis import Finding, diagnose
 from agent.consul.options import consul_options
 from agent.tools.validate.app import check_app
+from agent.tools.validate.consul import diagnose
 from agent.tools.validate.files import check_files
 from agent.tools.validate.result import Result
 from agent.tools.validate.steering import check_steering
@@ -68,7 +68,7 @@ async def _examine(settings: Settings, command: list[str], signals: list[int]) -
         asyncio.get_running_loop().add_signal_handler(number, interrupt, number)
     app = await _app(settings, command)
     consul = await diagnose(consul_options(settings))
-    return [*app, *map(_result_of, consul), *check_files(settings)]
+    return [*app, *consul, *check_files(settings)]
 
 
 async def _app(settings: Settings, command: list[str]) -> list[Result]:
@@ -78,12 +78,6 @@ async def _app(settings: Settings, command: list[str]) -> list[Result]:
         except CommandError as error:
             return [Result("FAIL", "Transparent mode", "the app cannot be dialled", str(error))]
     return await (try_app(command, settings) if command else check_app(settings))
-
-
-def _result_of(finding: Finding) -> Result:
-    if not finding.ok:
-        return Result("FAIL", finding.subject, finding.detail, finding.fix)
-    return Result("?" if finding.detail.startswith("cannot tell") else "ok", finding.subject, finding.detail)
 
 
 def _checks(settings: Settings, results: list[Result]) -> Iterator[str]:

@@ -32,12 +32,8 @@ def _dates(subject: str, path: str, is_authority: bool) -> Result:
     if now > end:
         return Result("FAIL", subject, f"{what} expired at {until}", renew)
     if now < start:
-        return Result(
-            "FAIL",
-            subject,
-            f"{path} is not valid before {start:%Y-%m-%d %H:%M} UTC",
-            "Check this machine's clock.",
-        )
+        detail = f"{path} is not valid before {start:%Y-%m-%d %H:%M} UTC"
+        return Result("FAIL", subject, detail, "Check this machine's clock.")
     # A certificate that is made to last only days is not overdue for all of its life.
     if end - now < min(EXPIRY_NOTICE, (end - start) / 3):
         return Result("warn", subject, f"{what} expires soon, at {until}", renew)

@@ -113,10 +113,8 @@ async def _ask_in_http1(way: HttpCheck, transparent: bool) -> str:
 
 
 async def _ask_in_http2(way: HttpCheck, transparent: bool) -> str:
-    async with probe.conversation(await dial.connect(way.address, transparent), way, "h2") as (
-        reader,
-        writer,
-    ):
+    sock = await dial.connect(way.address, transparent)
+    async with probe.conversation(sock, way, "h2") as (reader, writer):
         writer.write(frames.PREFACE + frames.frame(frames.SETTINGS, 0, 0))
         # A server may send its own SETTINGS unasked, so only an acknowledgement shows that it understood.
         while True:

@@ -36,10 +36,8 @@ def _events(settings: Settings) -> Iterator[tuple[float, str]]:
     yield shedding + settings.quiet, "drained, at the earliest: the drain ends once nothing is left"
     yield first_close, "WebSockets start to be closed, if new connections have stopped"
     yield shedding + settings.idle_grace, "idle HTTP/1.x connections are closed"
-    yield (
-        max(shedding, deadline - timing.last_stretch(settings)),
-        "the listeners close, if new connections still arrive",
-    )
+    listeners_close = max(shedding, deadline - timing.last_stretch(settings))
+    yield listeners_close, "the listeners close, if new connections still arrive"
     ended = "streams and opaque connections"
     if (handover := timing.handover_at(settings, shedding, deadline)) < deadline:
         yield handover, "hand-over: if only opaque connections are left, the app may be stopped to end them"
