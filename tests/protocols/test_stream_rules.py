@@ -219,6 +219,16 @@ def test_a_long_response_of_no_known_kind_is_left_to_the_app(method, age, is_lef
         http.wire.wait(1)
 
 
+@pytest.mark.parametrize(("head", "is_unsure"), [(CHUNKED, False), (b"HTTP/1.0 200 OK\r\n\r\n", True)])
+def test_a_cut_that_the_app_could_hide_makes_a_handover_unsure(head, is_unsure, wire):
+    wire.client(GET)
+    wire.app(head)
+    wire.wait(100)
+    wire.agree(deadline=120)
+    wire.leave()
+    assert (wire.is_left_to_app(), wire.out.doubt is not None) == (True, is_unsure)
+
+
 @pytest.mark.parametrize("response", [b"", OK[:-1], EVENTS], ids=["none", "sized", "events"])
 def test_other_responses_are_never_left_to_the_app(response, wire):
     wire.client(GET)

@@ -14,6 +14,7 @@ because it may have to be edited.
 import math
 from enum import Enum, auto
 
+from agent.base.doubt import Doubt
 from agent.protocols import stream_rules
 from agent.protocols.goodbye import Goodbye, Output, Successor, Terms
 from agent.protocols.http1 import stream_ending
@@ -28,6 +29,10 @@ UNAVAILABLE = b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\nConnect
 _STATUS_AT = len(b"HTTP/1.1 ")
 _SESSIONS_END = 2.0  # seconds before the deadline, when the last streams are ended
 _Ending = stream_ending.Stage
+_ENDED_BY_CLOSE = Doubt(
+    "a long response with no length and no chunks, which looks whole even if the app cut it short",
+    "have the proxy in front speak HTTP/1.1, or set DRAIN_HANDOVER=off",
+)
 
 
 class Stage(Enum):
@@ -114,7 +119,12 @@ class Http1Goodbye(Goodbye[Http1]):
         has_no_known_end = isinstance(http.response, Body) and not isinstance(http.response, SizedBody)
         if not (has_no_known_end and request) or http.stream or http.unanswered:
             return False
-        return stream_rules.is_endless_response(request.method == "GET", request.began_at, now, self.terms)
+        is_endless = stream_rules.is_endless_response(
+            request.method == "GET", request.began_at, now, self.terms
+        )
+        if is_endless and http.ends_by_close:
+            self.out.doubt = _ENDED_BY_CLOSE
+        return is_endless
 
     def advance(self, now: float) -> None:
         http = self.tracker
