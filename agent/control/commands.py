@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from agent.base.logs import Logger
 from agent.config.settings import Settings
 from agent.control.directory import ControlDirectory
-from agent.lifecycle.drain import describe_oldest
 from agent.lifecycle.interfaces import Traffic
 from agent.lifecycle.machine import Caller, Lifecycle
+from agent.lifecycle.tally import describe_oldest
 
 log = Logger(__name__)
 

@@ -1,4 +1,4 @@
-"""What the checks have said of the app, and whether it went before its turn."""
+"""Remembers the app's health, and notices when the app stops before the drain has released it."""
 
 import math
 
@@ -6,8 +6,9 @@ from agent.base.logs import Logger
 
 log = Logger(__name__)
 
-# An app that is signalled first may take this long to exit, and only then is its sidecar signalled. One that
-# went longer ago was withdrawn like any unhealthy app, and is no fault of the drain's.
+# With wrong wiring, the platform stops the app first and signals the agent only once the app has exited. So
+# an app that stopped listening up to this many seconds before a drain counts as stopped too early. One that
+# stopped longer ago had simply failed, which is no fault of the drain's.
 JUST_BEFORE = 60.0
 UNCHECKED = "it has not been checked yet"
 _MOST_REASONS = 20
@@ -16,7 +17,7 @@ _MOST_REASONS = 20
 class AppState:
     def __init__(self) -> None:
         self.problem: str | None = UNCHECKED
-        self.gone = False  # none of its ports takes connections
+        self.gone = False  # None of the app's ports accepts connections.
         self._gone_since = math.inf
         self._is_relied_on = False
         self._reasons_logged: set[str] = set()
@@ -34,14 +35,14 @@ class AppState:
         self._reasons_logged.clear()
 
     def release(self) -> None:
-        """From here until it is ready again, the app is free to stop."""
+        """Allow the app to stop. Until it is ready again, its exit is not reported as a problem."""
         self._is_relied_on = False
 
     def stopped_first(self, triggered_at: float) -> bool:
         return self._is_relied_on and self.gone and self._gone_since >= triggered_at - JUST_BEFORE
 
     def log_why_not_ready(self) -> None:
-        """Once for each reason, however long the app takes to start."""
+        """Log each reason only once, so that a slow start does not fill the log."""
         reason, logged = self.problem, self._reasons_logged
         if reason and reason != UNCHECKED and reason not in logged and len(logged) < _MOST_REASONS:
             logged.add(reason)

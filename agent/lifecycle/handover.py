@@ -20,9 +20,7 @@ _AFTER_A_CLOSE = 0.02  # Looking walks through the connections, so it is not don
 class Stage(Enum):
     IMPOSSIBLE = auto()  # It is turned off, or nothing would signal the app, or it is too late.
     EXPECTED = auto()  # The agent keeps the app's connections open, and waits for the others to leave.
-    OVERDUE = (
-        auto()
-    )  # The agent has begun to close them itself. An endless response may still be handed over.
+    OVERDUE = auto()  # The agent has begun to close them. An endless response may still be handed over.
     DONE = auto()
 
 

@@ -1,9 +1,9 @@
-"""Covers for an app that restarts in place: new connections wait for it, and the instance stays offered.
+"""DRAIN_HOLD: keeps new clients waiting while the app restarts, so that the instance can stay in service.
 
-A hold begins with a launcher's drain, or when an app that has been ready goes. The waiting are let in as
-soon as the new app is healthy, but the hold is over only when that app has become ready. Until then a
-failure makes clients wait again within the same time limit, so an app that cannot start is not covered for
-longer than one hold.
+A hold begins when the launcher asks for a drain, or when an app that was ready stops listening. The waiting
+clients are connected as soon as the new app passes a health check. But the hold is over only once that app
+has stayed healthy for DRAIN_MIN_HEALTHY_TIME. If it fails before then, clients wait again within the same
+time limit. So an app that cannot start keeps the instance in service for one DRAIN_HOLD at most.
 """
 
 import math
@@ -15,9 +15,10 @@ from agent.lifecycle.interfaces import Admission
 
 log = Logger(__name__)
 
-# The app's ports and its URL are checked separately, so the first sign of a crash looks like any failure.
+# The first sign of a crash is a failed check like any other, and the closed port shows a moment later. So
+# after a failed check the instance stays in service for this many seconds.
 DOUBT = 0.5
-# An app that becomes ready and crashes, again and again, is withdrawn each time after this many crashes.
+# After this many crashes there are no more holds. The count resets after a minute without a crash.
 MOST_CRASHES = 3
 CRASHES_FORGOTTEN_AFTER = 60.0
 
@@ -25,21 +26,21 @@ CRASHES_FORGOTTEN_AFTER = 60.0
 class HoldResult(StrEnum):
     RECOVERED = "recovered"
     RAN_OUT = "ran_out"
-    INTERRUPTED = "interrupted"  # by a signal or an operator's drain
+    INTERRUPTED = "interrupted"  # A stop signal or an operator's drain ended it.
 
 
 class _State(Enum):
-    OFF = auto()  # there is no app worth waiting for
-    WATCHING = auto()  # the app has been ready, so it is waited for if it goes
-    DOUBTING = auto()  # it has just failed a check, and may be about to go
-    WAITING = auto()  # for the next app
-    TRYING = auto()  # the next app is healthy, but not yet ready
+    OFF = auto()  # DRAIN_HOLD is off, or no app has been ready that could be waited for.
+    WATCHING = auto()  # The app has been ready, so a hold begins if it stops listening.
+    DOUBTING = auto()  # The app has just failed a check, and may be crashing.
+    WAITING = auto()  # New clients wait for the next app.
+    TRYING = auto()  # The next app passes its checks and gets clients, but is not ready yet.
 
 
 class Hold:
     def __init__(self, limit: float | None) -> None:
         self.results: Counter[str] = Counter()
-        self.keeps_offered = False
+        self.keeps_in_service = False
         self._limit = limit or 0.0
         self._state = _State.OFF
         self._ends_at = math.inf
@@ -67,7 +68,7 @@ class Hold:
 
     def begin_restart(self, now: float) -> None:
         if self._state is not _State.WAITING:
-            self._begin("the launcher", now, offered=True)
+            self._begin("the launcher", now, in_service=True)
 
     def app_is_ready(self) -> None:
         if self.active:
@@ -75,13 +76,13 @@ class Hold:
             self.results[HoldResult.RECOVERED] += 1
         self._become(_State.WATCHING if self.enabled else _State.OFF)
 
-    def app_is_not_ready(self, now: float, *, up: bool, gone: bool, offered: bool) -> None:
+    def app_is_not_ready(self, now: float, *, up: bool, gone: bool, in_service: bool) -> None:
         if self.active:
             self._state = _State.TRYING if up else _State.WAITING
         elif gone and self._state is not _State.OFF:
-            self._crashed(now, offered)
-        elif offered and self._state is _State.WATCHING:
-            self._state, self._ends_at, self.keeps_offered = _State.DOUBTING, now + DOUBT, True
+            self._crashed(now, in_service)
+        elif in_service and self._state is _State.WATCHING:
+            self._state, self._ends_at, self.keeps_in_service = _State.DOUBTING, now + DOUBT, True
 
     def expire(self) -> None:
         if self._state is _State.DOUBTING:
@@ -96,18 +97,18 @@ class Hold:
             self.results[HoldResult.INTERRUPTED] += 1
         self._become(_State.OFF)
 
-    def _crashed(self, now: float, offered: bool) -> None:
+    def _crashed(self, now: float, in_service: bool) -> None:
         in_a_row = now - self._last_crash_at < CRASHES_FORGOTTEN_AFTER
         self._crashes, self._last_crash_at = self._crashes + 1 if in_a_row else 1, now
         if self._crashes <= MOST_CRASHES:
-            self._begin("the app has gone", now, offered)
+            self._begin("the app stopped listening", now, in_service)
         else:
             log.warning("no hold: the app keeps crashing", crashes=self._crashes)
             self._become(_State.OFF)
 
-    def _begin(self, cause: str, now: float, offered: bool) -> None:
-        self._state, self._ends_at, self.keeps_offered = _State.WAITING, now + self._limit, offered
+    def _begin(self, cause: str, now: float, in_service: bool) -> None:
+        self._state, self._ends_at, self.keeps_in_service = _State.WAITING, now + self._limit, in_service
         log.info("holding new connections", cause=cause, at_most=f"{self._limit:g}s")
 
     def _become(self, state: _State) -> None:
-        self._state, self._ends_at, self.keeps_offered = state, math.inf, False
+        self._state, self._ends_at, self.keeps_in_service = state, math.inf, False

@@ -1,4 +1,4 @@
-"""All that the lifecycle knows of the world around it."""
+"""What the lifecycle needs from the relay and from Consul. Its tests give it fakes with these methods."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -10,23 +10,23 @@ from agent.base.pace import Pace
 
 
 class Withdrawal(StrEnum):
-    PENDING = "pending"  # worth waiting for; reported as unconfirmed if the wait runs out
-    CONFIRMED = "confirmed"  # seen offered, then seen absent
-    UNCONFIRMED = "unconfirmed"  # no proof, and waiting will bring none
-    NONE = "none"  # there is no registration to withdraw
+    PENDING = "pending"  # A confirmation may still come. If it does not, the report says unconfirmed.
+    CONFIRMED = "confirmed"  # The catalog listed the instance as healthy, and now does not.
+    UNCONFIRMED = "unconfirmed"  # There is no proof, and waiting will bring none.
+    NONE = "none"  # There is no registration to withdraw.
 
 
 class Discovery(Protocol):
-    """Where the instance is offered. These calls state a wish and return at once; none raises."""
+    """The service catalog. Each call returns at once and never raises; the work is done in the background."""
 
     def set_ready(self, ready: bool) -> None:
-        """Mirror readiness. It starts as False."""
+        """Mark the instance as passing or failing its health check. It starts as failing."""
 
     def withdraw(self, on_change: Callable[[], None]) -> None:
         """Take the instance out and keep it out. Call `on_change` later, whenever `withdrawal` changes."""
 
     def resume(self) -> None:
-        """Undo `withdraw`. The instance is offered again once it is ready."""
+        """Undo `withdraw`. The instance is back in service once it is ready."""
 
     @property
     def withdrawal(self) -> Withdrawal:
@@ -36,9 +36,9 @@ class Discovery(Protocol):
 class Admission(Enum):
     """What becomes of a new connection."""
 
-    DIRECT = auto()  # it is dialled, and a port refuses connections while the app's does
-    HOLD_IF_REFUSED = auto()  # the same, but it waits instead of being refused
-    HOLD = auto()  # it waits, undialled
+    DIRECT = auto()  # It is connected to the app. While the app's port is closed, so is the agent's.
+    HOLD_IF_REFUSED = auto()  # It is connected to the app, but waits if the app refuses it.
+    HOLD = auto()  # It is accepted, and waits until the app is back.
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,7 +49,7 @@ class Description:
     protocol: str
     method: str | None
     path: str | None
-    age: float  # of its oldest request, or else of the connection
+    age: float  # This is the age of its oldest request, or with no request that of the connection.
     why: str
 
 
@@ -107,7 +107,7 @@ class Losses:
 
 
 class Observer(Protocol):
-    """Hears, during a drain, of connections that carry traffic: never of health checks or silent ones."""
+    """The relay's events during a drain. Health checks and connections that send nothing cause none."""
 
     def connection_opened(self, connection: OpenConnection) -> None: ...
 
@@ -138,14 +138,14 @@ class Traffic(Protocol):
     def set_admission(self, admission: Admission) -> None: ...
 
     def catch_up(self) -> None:
-        """Take in what the kernel has queued. The observer has heard of every arrival when this returns."""
+        """Accept and read what the kernel has queued, and report each new client before returning."""
 
     def drain_until(self, deadline: float) -> None:
-        """Fail the health path, and fit every connection's waits to `deadline`."""
+        """Start to answer DRAIN_HEALTH_PATH with 503, and shorten every wait to end by `deadline`."""
 
     def stop_draining(self) -> None: ...
 
     def set_listening(self, allowed: bool) -> None: ...
 
     def cut_all(self) -> None:
-        """Close everything now. The observer has heard of each connection when this returns."""
+        """Close every connection now, and report each of them before returning."""

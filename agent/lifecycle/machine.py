@@ -1,4 +1,15 @@
-"""The phases of an instance. Every event changes some facts, and `_step` then does whatever is due."""
+"""The phases of an instance, from its start to its exit.
+
+    STARTING ─▶ SERVING ─▶ WITHDRAWING ─▶ SHEDDING ─▶ DRAINED ─▶ exit
+        ▲                                                │
+        └──────────────────── resume ────────────────────┘
+
+A stop signal, an operator or the launcher can ask for a drain in any phase, and they all share one drain.
+Under DRAIN_HOLD the launcher's drain skips WITHDRAWING, because the instance stays in service.
+
+No event changes the phase by itself. Each records a fact and calls `_step`, which does whatever is due and
+sets an alarm for the next step. So the order of events does not matter, and tests can use a fake clock.
+"""
 
 import math
 from dataclasses import replace
@@ -40,7 +51,7 @@ class _Exit(Enum):
 
 
 class Owner(Protocol):
-    """Whoever runs the lifecycle."""
+    """What the lifecycle asks of the process around it. `agent/runtime` has the code."""
 
     def triggered(self) -> None:
         """A drain has begun. Count the connections that bypass the agent, and call `note_bypassed`."""
@@ -48,16 +59,16 @@ class Owner(Protocol):
     def reported(self, report: Report) -> None: ...
 
     def state_changed(self) -> None:
-        """`phase` or `final` is new."""
+        """Called when `phase` or `final` has changed."""
 
     def can_stop_app(self) -> bool:
-        """Whether something would signal the app on a hand-over, apart from a launcher that asked."""
+        """Return True if a hand-over would signal the app, even if no launcher asked for the drain."""
 
     def hand_over(self) -> None:
-        """Let the app have its stop signal. Called again whenever someone new waits to give it."""
+        """Let the app have its stop signal. This is called again for each new hook or launcher."""
 
     def finished(self, failure: str | None) -> None:
-        """The last event: a final drain is over, or the app failed to start."""
+        """Exit, because a final drain is over or the app failed to start. No event follows this one."""
 
 
 class Lifecycle:
@@ -73,8 +84,8 @@ class Lifecycle:
         self.app = AppState()
         self.gate = StartGate(settings)
         self.hold = Hold(settings.hold)
-        self.callers: set[Caller] = set()  # those who want the instance drained
-        self.report: Report | None = None  # of the latest drain that ended
+        self.callers: set[Caller] = set()  # Each of these has asked for a drain, and not yet resumed.
+        self.report: Report | None = None  # This is the report of the last drain that ended.
         self.totals = Totals()
         self._clock = clock
         self._settings = settings
@@ -86,13 +97,13 @@ class Lifecycle:
         self._admission = Admission.DIRECT
         self._exit = _Exit.NOT_ASKED
         self._announced_ready = False  # what the service catalog was last told
-        self._routers_move_by = math.inf
+        self._min_delay_due_at = math.inf
         self.gate.begin(clock.time())
         self._alarm.ring_by(self.gate.times_out_at)
 
     @property
     def ready(self) -> bool:
-        return self.hold.keeps_offered or (self.phase is Phase.SERVING and self.gate.ready)
+        return self.hold.keeps_in_service or (self.phase is Phase.SERVING and self.gate.ready)
 
     @property
     def final(self) -> bool:
@@ -108,7 +119,7 @@ class Lifecycle:
         return self._drain is not None and self._drain.has_handed_over
 
     def can_serve(self, app_is_stopping: bool) -> bool:
-        """Whether a client with nowhere else to go should still be sent here."""
+        """Return True if this instance should still get clients when no other instance is ready."""
         if self.ready or not self._drain or self.phase is Phase.DRAINED:
             return self.ready
         is_last = app_is_stopping or (self.final and Caller.OPERATOR not in self.callers)
@@ -118,9 +129,9 @@ class Lifecycle:
         now = self._clock.time()
         if self.phase is Phase.WITHDRAWING:
             if (left := self._min_delay_ends_at - now) > 0:
-                return f"routers to notice, for {left:.1f}s more (DRAIN_MIN_DELAY)"
+                return f"load balancers to notice, for {left:.1f}s more (DRAIN_MIN_DELAY)"
             if self._discovery.withdrawal is Withdrawal.PENDING:
-                return "the service catalog to show that the instance is no longer offered"
+                return "the service catalog to show that the instance is out of service"
             return "shedding to begin"
         if self._drain:
             return self._drain.waiting_for() or ("the app to be restarted" if self.hold.active else None)
@@ -145,12 +156,12 @@ class Lifecycle:
         self._step()
 
     def resume(self, caller: Caller) -> None:
-        """Takes effect once drained. A launcher takes back only its own request."""
+        """Go back into service once the drain has ended. A launcher cannot undo an operator's drain."""
         self.callers -= {caller} if caller is Caller.LAUNCHER else set(Caller)
         self._step()
 
     def stop(self, cause: str) -> None:
-        """Make the drain final, and start one if need be."""
+        """Drain, unless a drain is under way already, and then exit."""
         if self._exit is not _Exit.NOT_ASKED:
             return
         self._exit = _Exit.AFTER_DRAIN
@@ -162,7 +173,7 @@ class Lifecycle:
         if self.has_handed_over:
             self._owner.hand_over()
         if self._drain and self.phase is Phase.DRAINED:
-            self._finish_stragglers(self._drain)
+            self._drain_late_clients(self._drain)
         self._step()
 
     def cut_short(self) -> None:
@@ -172,7 +183,7 @@ class Lifecycle:
         self._step()
 
     def app_checked(self, problem: str | None, gone: bool) -> None:
-        """`gone` if none of the app's ports takes connections."""
+        """Take in a health check's result. `gone` means that none of the app's ports accepts connections."""
         self.app.checked(problem, gone, self._clock.time())
         if not self._drain and not self._finished:
             self._judge_the_app()
@@ -184,7 +195,7 @@ class Lifecycle:
             self._drain.note_bypassed(connections)
             self._alarm.ring_by(self._clock.time())
 
-    # What the relay observes.
+    # The relay's events.
 
     def connection_opened(self, connection: OpenConnection) -> None:
         if self._drain and self._drain.shedding:
@@ -232,7 +243,7 @@ class Lifecycle:
             if self.phase is Phase.STARTING:
                 self._enter(Phase.SERVING)
             return
-        self.hold.app_is_not_ready(now, up=app.up, gone=app.gone, offered=self._announced_ready)
+        self.hold.app_is_not_ready(now, up=app.up, gone=app.gone, in_service=self._announced_ready)
         if gate.failed_starts > failed_starts:
             log.warning("failed start", reason=app.problem, failed_starts=gate.failed_starts)
         elif self.phase is Phase.STARTING:
@@ -257,7 +268,7 @@ class Lifecycle:
         return drain
 
     def _drain_held(self) -> None:
-        """No router has to move, so the open connections are told at once, and come back to wait."""
+        """Drain for a restart under DRAIN_HOLD. There is no delay, as clients should reconnect right here."""
         if self._drain:
             return
         self.hold.begin_restart(self._clock.time())
@@ -270,17 +281,17 @@ class Lifecycle:
         shedding.pacer.finish_by(timing.last_close_at(now, now + (self._settings.hold or 0) / 4))
 
     def _withdraw(self, cause: str) -> None:
-        """Begin an ordinary drain, or turn a held one into one. That keeps its deadline."""
+        """Begin an ordinary drain. One under DRAIN_HOLD becomes ordinary, and keeps its deadline."""
         drain = self._drain or self._start_drain()
         drain.withdraws = True
         self._discovery.withdraw(self._step)
         if self.hold.active and self._traffic.held and not (self.app.up and drain.running):
-            drain.note(Problem.APP_STOPPED_FIRST)  # clients wait for an app that is no longer there
+            drain.tally.note_problem(Problem.APP_STOPPED_FIRST)  # Clients wait for an app that is gone.
         self.hold.interrupt()
         if drain.running and not drain.has_handed_over:
             now, delay = self._clock.time(), self._settings.min_delay
             latest = max(drain.triggered_at + delay, (now + drain.deadline) / 2)
-            self._routers_move_by = min(now + delay, latest)
+            self._min_delay_due_at = min(now + delay, latest)
             drain.stop_shedding()
             self._enter(Phase.WITHDRAWING)
         self._apply_readiness()
@@ -288,7 +299,7 @@ class Lifecycle:
 
     def _step_drain(self, drain: Drain, now: float) -> None:
         if self.app.stopped_first(drain.triggered_at):
-            drain.note(Problem.APP_STOPPED_FIRST)
+            drain.tally.note_problem(Problem.APP_STOPPED_FIRST)
         if self.phase is Phase.WITHDRAWING:
             self._step_withdrawing(drain, now)
         if drain.shedding and drain.running:
@@ -301,7 +312,7 @@ class Lifecycle:
     def _step_withdrawing(self, drain: Drain, now: float) -> None:
         ends_at = self._min_delay_ends_at
         if self._discovery.withdrawal is Withdrawal.PENDING:
-            ends_at = timing.confirmation_due_at(self._routers_move_by, drain.deadline)
+            ends_at = timing.confirmation_due_at(self._min_delay_due_at, drain.deadline)
         if now < min(ends_at, drain.deadline):
             self._alarm.ring_by(min(ends_at, drain.deadline))
             return
@@ -317,21 +328,21 @@ class Lifecycle:
         drain.end()
         self.app.release()
         if self.phase is not Phase.DRAINED:
-            drain.tally.withdrawal = self._withdrawal
-            self.totals.drains[drain.tally.outcome, drain.tally.withdrawal] += 1
+            drain.tally.report.withdrawal = self._withdrawal
+            self.totals.drains[drain.tally.report.outcome, drain.tally.report.withdrawal] += 1
         self._publish_report(drain)
         self._enter(Phase.DRAINED)
         if self.final:
             self._finish(None)
-        else:  # stragglers are still told to leave, but nothing is cut
+        else:  # The agent stays up. Late clients are still told to leave, but nothing is cut.
             self._traffic.drain_until(math.inf)
             self._traffic.set_listening(True)
             drain.shed(replace(self._settings, stream_grace=math.inf))
 
-    def _finish_stragglers(self, drain: Drain) -> None:
+    def _drain_late_clients(self, drain: Drain) -> None:
         self._traffic.catch_up()
         if not self._traffic.open_connections:
-            if drain.tally != self.report:
+            if drain.tally.report != self.report:
                 self._publish_report(drain)
             self._finish(None)
             return
@@ -341,7 +352,7 @@ class Lifecycle:
         drain.shed(replace(self._settings, quiet=0))
 
     def _publish_report(self, drain: Drain) -> None:
-        self.report = drain.tally.copy()
+        self.report = drain.tally.report.copy()
         self._owner.reported(self.report)
 
     def _resume(self) -> None:
@@ -378,7 +389,7 @@ class Lifecycle:
     @property
     def _min_delay_ends_at(self) -> float:
         nobody_to_wait_for = self.app.gone or not (self.gate.ever_ready or self._traffic.has_relayed)
-        return -math.inf if nobody_to_wait_for else self._routers_move_by
+        return -math.inf if nobody_to_wait_for else self._min_delay_due_at
 
     @property
     def _withdrawal(self) -> Withdrawal:

@@ -1,4 +1,4 @@
-"""What one drain did."""
+"""The report of one drain. Users store it, so a field may be added but never renamed or removed."""
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
@@ -70,7 +70,7 @@ class Report:
 
 @dataclass
 class Totals:
-    """Over the life of the process, for the metrics."""
+    """The counts of all drains since the agent started, for the metrics."""
 
     closed: Counter[tuple[str, str, str]] = field(default_factory=Counter)  # by port, protocol and outcome
     drains: Counter[tuple[str, str]] = field(default_factory=Counter)  # by outcome and withdrawal

@@ -1,4 +1,9 @@
-"""Tells every connection to leave, and knows when they all have."""
+"""Tells every connection to leave, and knows when they all have.
+
+The listeners stay open, since a load balancer may be late to notice the withdrawal. A new client shows that
+it is: closing more connections would only bring those back here too. So each new client pauses the paced
+closes for DRAIN_QUIET. The drain is over once no connection has been open for that long.
+"""
 
 import math
 from collections import Counter
@@ -28,8 +33,7 @@ class Shedding:
         self._last_traffic_at = clock.time()
         self._newcomers: dict[OpenConnection, Timer] = {}
         self.pacer = Pacer(clock, settings, deadline, on_last_moment)
-        # Clients that only need telling reconnect first. If they land here again, the router has not moved
-        # yet, and closing the other connections would only bring them back too.
+        # HTTP clients are told at once and reconnect first, which reveals a late load balancer.
         self.pacer.pause_until(clock.time() + settings.quiet)
 
     def start(self) -> None:
@@ -48,7 +52,7 @@ class Shedding:
         self.pacer.pause_until(self._last_arrival_at + self._quiet)
 
     def connection_opened(self, connection: OpenConnection) -> None:
-        """It is served for a while, so that a client with nowhere else to go does not spin."""
+        """Serve a new client for a while. With nowhere else to go, it would otherwise reconnect in a loop."""
         delay = min(self._quiet, self._deadline - self._clock.time()) / 2
         self._newcomers[connection] = self._clock.call_later(max(delay, 0), lambda: self._tell(connection))
 
@@ -65,7 +69,7 @@ class Shedding:
 
     @property
     def arrivals_stop_at(self) -> float:
-        """When the router counts as having moved, if it sends nobody else."""
+        """When the load balancer counts as having stopped sending clients, unless another one comes."""
         return self._last_arrival_at + self._quiet
 
     @property
@@ -79,7 +83,7 @@ class Shedding:
 
     def waiting_for(self) -> str:
         if self.has_recent_arrival:
-            return f"the router to stop sending new connections ({self.arrivals} since shedding began)"
+            return f"the load balancer to stop sending new connections ({self.arrivals} since shedding began)"
         counts = Counter(connection.protocol for connection in self._traffic.open_connections)
         if not counts:
             return f"{self._quiet:g}s without traffic (DRAIN_QUIET)"

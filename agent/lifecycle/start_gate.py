@@ -9,7 +9,7 @@ class StartGate:
     def __init__(self, settings: Settings) -> None:
         self.ready = False
         self.ever_ready = False
-        self.failed_starts = 0  # since the app was last ready
+        self.failed_starts = 0  # This count resets when the app becomes ready.
         self.total_failed_starts = 0
         self._settings = settings
         self._healthy_since: float | None = None

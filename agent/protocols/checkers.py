@@ -1,6 +1,6 @@
-"""Health checkers that name themselves. They call whether or not a router still sends clients."""
+"""The health checkers that the agent recognises. Their requests do not count as new clients."""
 
-# How each one's User-Agent begins.
+# Each checker's User-Agent header begins with one of these.
 CHECKER_AGENTS = (
     b"kube-probe/",
     b"Consul Health Check",

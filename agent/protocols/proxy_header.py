@@ -1,4 +1,4 @@
-"""The PROXY protocol header that tells an app who called. Ours is version 1, which every reader accepts."""
+"""The PROXY protocol header, which gives an app the client's address. The agent writes version 1."""
 
 from agent.base.address import plain_host
 
@@ -6,11 +6,12 @@ UNKNOWN_CALLER = b"PROXY UNKNOWN\r\n"
 
 _PROXY_V1, _PROXY_V1_MAX_BYTES = b"PROXY ", 107
 _PROXY_V2, _PROXY_V2_FIXED_BYTES = b"\r\n\r\n\0\r\nQUIT\n", 16
-_PROXY_STARTS = (b"P", b"PR", b"\r", b"\r\n")  # the first two bytes of either version, or all that has come
+# A header of either version begins with two of these bytes, of which only one may have come so far.
+_PROXY_STARTS = (b"P", b"PR", b"\r", b"\r\n")
 
 
 def proxy_header(source: tuple[str, int] | None, destination: tuple[str, int] | None) -> bytes:
-    if not source or not destination:  # the client has already gone
+    if not source or not destination:  # The client has already disconnected.
         return UNKNOWN_CALLER
     source_host, destination_host = plain_host(source[0]), plain_host(destination[0])
     family = "TCP6" if ":" in source_host else "TCP4"
@@ -18,7 +19,7 @@ def proxy_header(source: tuple[str, int] | None, destination: tuple[str, int] | 
 
 
 def proxy_header_size(seen: bytes) -> int | None:
-    """0 if there is no header, and None if that takes more bytes to tell."""
+    """Return the size of the header at the start: 0 if there is none, or None if more bytes are needed."""
     if seen[:2] not in _PROXY_STARTS:
         return 0
     if _PROXY_V1.startswith(seen[: len(_PROXY_V1)]):

@@ -17,7 +17,7 @@ class Sniffer(Unidentified):
     def from_client(self, data: bytes) -> Tracker | None:
         is_first = not self._client_bytes and not self._app_bytes
         if is_first and proxy_header_size(data) == 0 and (tracker := self._tracker_for(data, len(data))):
-            return tracker.from_client(data) or tracker  # the usual start, with nothing to catch up on
+            return tracker.from_client(data) or tracker  # Usually the first read shows the protocol.
         found = self.identify(data)
         return caught_up(*found) if found else None
 

@@ -1,6 +1,7 @@
-"""The protocols, one row each. Nothing outside `protocols` names one.
+"""The table of protocols. The relay, the report and the metrics know a protocol only by its row here.
 
-A new protocol needs a tracker, a goodbye and a row that says how a connection comes to speak it.
+A new protocol needs one file with a tracker and a goodbye, and a row with its name, its goodbye and either
+an `opening` or an `upgrade`. `tests/protocols/toy.py` is a whole example.
 """
 
 from collections.abc import Callable
@@ -26,10 +27,11 @@ from agent.protocols.websocket.tracker import WebSocket
 class Opening:
     """How a protocol is recognised from the first bytes of a connection."""
 
-    # Given all that the client has sent and how many of those bytes are new. None asks for more.
+    # This is given all that the client has sent, and how many of those bytes are new. It returns None if it
+    # needs more bytes to decide.
     matches: Callable[[bytes, int], bool | None]
     tracker: Callable[[Context], Tracker]
-    # Whether the app may have sent these bytes before the client's. Without this, the client speaks first.
+    # This says whether the app may send these bytes before the client has spoken. By default it may not.
     allows_greeting: Callable[[bytes], bool] = lambda _: False
 
 
@@ -43,14 +45,15 @@ class Upgrade:
 
 @dataclass(frozen=True)
 class Row:
-    name: str  # as its tracker's `protocol` says, and as reports and metrics show it
+    name: str  # It must equal the tracker's `protocol`. Reports and metrics show it.
     goodbye: type[Goodbye[Any]]
-    pace: Pace = Pace.NEVER  # while its tracker says that it may never end
-    has_requests: bool = True  # so they are counted, and the client can be told to make no more
-    takes_turns: bool = False  # a client that speaks again has read all that it was sent
-    refusal: bytes = b""  # what the client is sent when the app cannot be reached
     opening: Opening | None = None
     upgrade: Upgrade | None = None
+    # The defaults of the other fields suit a simple protocol of requests and answers.
+    pace: Pace = Pace.NEVER  # With any other value, the goodbye also gets `end` and `last_call`.
+    has_requests: bool = True  # Requests are counted in the metrics, and the goodbye gets `leave`.
+    takes_turns: bool = False  # A client that sends again is known to have read all that it was sent.
+    refusal: bytes = b""  # The client is sent these bytes if the app cannot be reached.
 
 
 def _upgraded(token: bytes, context: Context, handshake: Handshake) -> Tracker | None:
@@ -66,7 +69,7 @@ PROTOCOLS: dict[str, Row] = {
         Row(
             "http1",
             Http1Goodbye,
-            Pace.STREAM,
+            pace=Pace.STREAM,
             takes_turns=True,
             refusal=UNAVAILABLE,
             opening=Opening(opens_with_request_line, lambda context: Http1(context, _upgraded)),
@@ -74,7 +77,7 @@ PROTOCOLS: dict[str, Row] = {
         Row(
             "http2",
             Http2Goodbye,
-            Pace.STREAM,
+            pace=Pace.STREAM,
             opening=Opening(opens_with_preface, Http2, allows_greeting=may_be_settings),
             upgrade=Upgrade(
                 b"h2c", lambda context, handshake: Http2.upgraded(context, handshake.unsent_body)
@@ -83,11 +86,11 @@ PROTOCOLS: dict[str, Row] = {
         Row(
             "websocket",
             WebSocketGoodbye,
-            Pace.SOCKET,
+            pace=Pace.SOCKET,
             has_requests=False,
             upgrade=Upgrade(b"websocket", WebSocket.upgraded),
         ),
-        Row("tcp", OpaqueGoodbye, Pace.OPAQUE, has_requests=False),
+        Row("tcp", OpaqueGoodbye, pace=Pace.OPAQUE, has_requests=False),
     )
 }
 

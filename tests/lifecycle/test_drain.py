@@ -65,7 +65,7 @@ def test_arrivals_are_served_for_a_while_and_pause_the_paced_closes():
     for time in (5.1, 5.9, 6.7, 7.5):
         world.clock.move_to(time)
         arrival = world.connect()
-    assert "router" in world.lifecycle.waiting_for()
+    assert "load balancer" in world.lifecycle.waiting_for()
     world.clock.move_to(20)
     assert (arrival.told_at, websocket.ended_at) == (8, 8.5)
 

@@ -13,7 +13,8 @@ _match_chunk_size = re.compile(rb"([0-9A-Fa-f]{1,16})[ \t]*(?:;[^\n]*)?\r?\n").f
 _match_plain_size = re.compile(rb"([0-9A-Fa-f]{1,16})\r\n").match
 _BLANK_LINES = (b"\r\n", b"\n")
 
-# A pattern cannot count, but it can list every small size. It then passes a flood of tiny chunks in one call.
+# A regular expression cannot read a chunk's size and skip that many bytes, but it can list every small size
+# as an alternative. One match then skips a whole flood of tiny chunks, without a Python step for each.
 _TINY_BYTES = 32
 _match_tiny_chunks = re.compile(
     rb"(?:(?:%b)\r\n)*+" % b"|".join(rb"%x\r\n.{%d}" % (size, size) for size in range(1, _TINY_BYTES)),
@@ -22,7 +23,7 @@ _match_tiny_chunks = re.compile(
 
 
 class Body:
-    """A body that the app ends by closing. `sink` is shown the content, without any framing."""
+    """A body that ends when the app closes the connection. `sink` gets the content, without any framing."""
 
     __slots__ = ("done", "sink")
 
@@ -127,7 +128,7 @@ class ChunkedBody(Body):
 
 
 def skip_plain_chunks(data: bytes, pos: int, sink: ContentSink | None = None) -> int:
-    """The position after the whole chunks at `pos`. The body's last chunk, which is empty, is not passed."""
+    """Return the position after the complete chunks at `pos`, but before the empty chunk that ends a body."""
     while line := _match_plain_size(data, pos):
         start, length = line.end(), int(line[1], 16)
         end = start + length
@@ -142,5 +143,5 @@ def skip_plain_chunks(data: bytes, pos: int, sink: ContentSink | None = None) ->
 
 
 def chunk(content: bytes) -> bytes:
-    """One chunk. With no content it is the end of the body."""
+    """Return one chunk. With no content, it is the chunk that ends the body."""
     return b"%x\r\n%b\r\n" % (len(content), content)

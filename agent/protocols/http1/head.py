@@ -1,4 +1,4 @@
-"""HTTP/1.x heads: finding their end, reading what decides framing, and the one edit."""
+"""Reads the heads of HTTP/1.x messages, as far as they decide where a message ends, and adds one header."""
 
 import re
 
@@ -9,7 +9,7 @@ from agent.protocols.streams.stream import Stream
 from agent.protocols.streams.subscription import Reader, reader_of
 from agent.protocols.tracker import MAX_HEAD_BYTES, LostTrack
 
-MAX_PATH_BYTES = 512  # how much of a request's path is remembered
+MAX_PATH_BYTES = 512  # Only this much of a request's path is remembered.
 _LONG_LINE = 1024
 
 METHOD = rb"[!#$%&'*+.^_`|~0-9A-Za-z-]{1,64}"
@@ -17,8 +17,9 @@ REQUEST_LINE = rb"(%b) ([^\0- ]++) HTTP/1\.([01])\r?\n" % METHOD
 match_request_line = re.compile(REQUEST_LINE).match
 match_status_line = re.compile(rb"HTTP/1\.([01]) ([1-9]\d\d)[ \r\n]").match
 
-# The usual head, checked and measured in one match. Any other takes the general path, which must agree.
-# A field's first letter stands alone because that rules out most fields in one step.
+# The fast path. One match validates an ordinary head and finds the length of its body. A head that does not
+# match is parsed by the functions below, and tests check that both ways agree. A header's first letter is
+# tested by itself, because that rules out most headers without a case-insensitive comparison.
 _OTHER_FIELDS = rb"(?:(?![cCtTuU](?i:ontent-length|ransfer-encoding|pgrade[: \t]))[!-~].*+\n)*"
 _LENGTH = rb"(?i:content-length): (\d{1,18})\r\n"
 # A request that accepts an event stream takes the general path, which notes what kind of reader sent it.
@@ -54,13 +55,14 @@ Fields = dict[bytes, bytes]
 
 
 class PartialHead(bytearray):
-    """A head that did not come in one piece."""
+    """The start of a head whose end has not been read yet."""
 
     __slots__ = ()
 
 
 def opens_with_request_line(seen: bytes, new_bytes: int) -> bool | None:
-    # Only a target can be this long. One that merely grows is not worth reading again from its start.
+    # A line this long is in the middle of its URL. Until a space ends the URL, matching it again from the
+    # start on every read would take quadratic time.
     known = len(seen) - new_bytes
     if known >= _LONG_LINE and not _find_gap(seen, known - len(" HTTP/1.1\r")):
         return None
@@ -70,7 +72,7 @@ def opens_with_request_line(seen: bytes, new_bytes: int) -> bool | None:
 
 
 def read_head(partial: PartialHead | None, data: bytes, pos: int) -> tuple[int, bytes | PartialHead]:
-    """Consume up to the end of a head. Returns the new position, and the head so far."""
+    """Consume bytes up to the end of a head. Return the new position, and the head so far."""
     if partial is None and (found := _find_head_end(data, pos, pos + MAX_HEAD_BYTES)):
         return found.end(), data[pos : found.end()]
     partial = partial or PartialHead()
@@ -84,10 +86,10 @@ def read_head(partial: PartialHead | None, data: bytes, pos: int) -> tuple[int, 
 
 
 def read_fields(head: bytes) -> Fields:
-    """The few fields that matter here, in lower case, with repeats joined by commas."""
+    """Return the headers that decide the framing, in lower case. Repeats are joined by commas."""
     fields: Fields = {}
     for name, gap, value in _find_fields(head.lower()):
-        if gap or not name:  # servers disagree on a space before the colon, and on folded lines
+        if gap or not name:  # Servers disagree on what a space before the colon or a folded line means.
             raise LostTrack
         fields[name] = b"%b,%b" % (fields[name], value.strip()) if name in fields else value.strip()
     return fields
@@ -115,21 +117,21 @@ def framed_body(fields: Fields, minor_version: bytes, *, is_response: bool) -> B
 
 
 def stream_in(method: bytes, fields: Fields) -> Stream | None:
-    """What follows the content of a 200 response with these fields, if a goodbye could end it."""
+    """Return a follower for a 200 response's body, or None if a goodbye could not end that response."""
     if b"content-length" in fields or fields.get(b"transfer-encoding", b"chunked") != b"chunked":
         return None
     return stream_for(method, fields.get(b"content-type", b""), fields.get(b"content-encoding", b""))
 
 
 def without_origin(path: bytes) -> bytes:
-    """A request to a proxy names a whole URL, which may hold a password."""
+    """Return only the path. A request to a proxy names a whole URL, which may hold a password."""
     if path.startswith(b"/") or b"://" not in path:
         return path
     return b"/" + path.partition(b"://")[2].partition(b"/")[2]
 
 
 def with_connection_close(head: bytes) -> bytes:
-    """The same response head, saying `Connection: close` and no longer offering keep-alive."""
+    """Return the same response head, saying `Connection: close` and no longer offering keep-alive."""
     options = [
         option.strip()
         for name, value in _CONNECTION_FIELD.findall(head)

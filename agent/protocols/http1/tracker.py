@@ -1,4 +1,9 @@
-"""Tracks HTTP/1.x: which requests are outstanding, and where each message ends."""
+"""Tracks HTTP/1.x: which requests are unanswered, and where each message ends.
+
+`from_client` and `from_app` see every request in production. So each begins with a fast path for the usual
+case, a read that starts with one ordinary head. Everything else goes piece by piece through `scan_request`
+and `scan_response`, which the goodbye also uses.
+"""
 
 import math
 import re
@@ -49,7 +54,7 @@ Upgrades = Callable[[bytes, Context, Handshake], Tracker | None]
 
 
 class EarlyBytes(bytearray):
-    """What follows a request to switch protocols. Only the answer tells how to read it."""
+    """What a client sends after asking to switch protocols. Only the app's answer tells how to parse it."""
 
     __slots__ = ()
 
@@ -73,12 +78,12 @@ class Http1(Tracker):
     def __init__(self, context: Context, upgrades: Upgrades) -> None:
         self.request: PartialHead | Body | EarlyBytes | None = None
         self.response: PartialHead | Body | None = None
-        self.unanswered: list[Asked] = []  # the requests whose final response has not begun
-        self.stream: Stream | None = None  # while the response is of a kind that may be ended
-        self._answering: Asked | None = None  # valid while `response` is a body
+        self.unanswered: list[Asked] = []  # These have no response yet, or only a 1xx one.
+        self.stream: Stream | None = None  # It is set while a goodbye could end the response.
+        self._answering: Asked | None = None  # The body in `response` answers this request.
         self.context = context
         self._upgrades = upgrades
-        self._only_checks = True  # every request so far was a health check
+        self._only_checks = True  # Every request so far was a health check.
         self._switching = b""  # the head of the last request, if it asked to switch protocols
 
     def from_client(self, data: bytes) -> Tracker | None:
@@ -133,7 +138,7 @@ class Http1(Tracker):
         return None
 
     def scan_request(self, data: bytes, pos: int) -> tuple[int, bytes | None]:
-        """Consume one piece. A head that this completes is returned, for `begin_request`."""
+        """Consume part of one head or body. Return the position, and the head if it is now complete."""
         part = self.request
         if isinstance(part, Body):
             pos = part.advance(data, pos)
@@ -152,7 +157,7 @@ class Http1(Tracker):
         return pos, None if isinstance(head, PartialHead) else head
 
     def scan_response(self, data: bytes, pos: int, one_chunk: bool = False) -> tuple[int, bytes | None]:
-        """Consume one piece. A head that this completes is returned, for `begin_response`."""
+        """Consume part of one head or body. Return the position, and the head if it is now complete."""
         part = self.response
         if isinstance(part, Body):
             pos = part.advance(data, pos, one_chunk)
@@ -185,7 +190,7 @@ class Http1(Tracker):
             self._end_request()
 
     def begin_response(self, head: bytes) -> Tracker | None:
-        """Returns a successor if the connection now speaks something else."""
+        """Take in a complete response head. Return the next tracker if the connection switches protocol."""
         if not (line := match_status_line(head)):
             raise LostTrack
         status, fields = int(line[2]), read_fields(head)
@@ -232,7 +237,7 @@ class Http1(Tracker):
 
     @property
     def next_request_begun(self) -> bool:
-        """Whether the app has the start of a request that is not in `methods` yet."""
+        """Whether the app has been sent the start of a request that is not in `unanswered` yet."""
         return isinstance(self.request, bytearray) and len(self.request) > 0
 
     @property
@@ -258,7 +263,7 @@ class Http1(Tracker):
 
     @property
     def is_long_poll(self) -> bool:
-        """Whether the app is sitting on a GET that it is known to answer only when it has news."""
+        """Whether the oldest unanswered request is a GET for one of DRAIN_LONG_POLL_PATHS."""
         prefixes = self.context.long_poll_paths
         if not (prefixes and self.unanswered) or self.response is not None or self._switching:
             return False

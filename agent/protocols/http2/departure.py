@@ -1,9 +1,16 @@
-"""Tells a client to leave: which GOAWAY frames it gets, and when. docs/http2.md gives the reasons.
+"""Tells an HTTP/2 client to leave: which GOAWAY frames it gets, and when.
 
-SERVING → WAITING ─────────────→ WARNED → CLOSING
-             ⇅                     ↑
-          PROBING ─────────────────┘      (or straight to CLOSING, if the PING goes unanswered)
-          WAITING → REFUSING → CLOSING    (for a client that repeats what was refused)
+The standard way takes two. The first GOAWAY is a warning, and is followed by a PING. When the PING's ack
+comes, every stream that the client opened before the warning has arrived, and the second GOAWAY names the
+last of them. Later streams never reach the app, so the client may safely retry them elsewhere.
+
+Many libraries instead fail every open request on any GOAWAY. For those the agent waits for a *pause*, a
+moment with no open stream, and checks with a PING that the client is really idle. httpx retries refused
+streams, so for it the agent makes a pause, by keeping new streams from the app.
+
+    SERVING ─▶ WAITING ─▶ WARNED ─▶ CLOSING      a tolerant client, or one that never pauses
+    WAITING ⇄ PROBING ─▶ WARNED or CLOSING       a client that needs a pause
+    WAITING ─▶ REFUSING ─▶ CLOSING               httpx
 """
 
 import math
@@ -11,18 +18,18 @@ from enum import Enum, auto
 
 from agent.protocols.goodbye import QUIET_MOMENT, Output, Terms
 from agent.protocols.http2 import frames as h2
-from agent.protocols.http2.client import Manner
+from agent.protocols.http2.client import GoawayReaction
 from agent.protocols.http2.tracker import Http2
 
 PING_PAYLOAD = b"draining"
-PAUSE = 0.025  # longer than a client takes between a response and a request that follows at once
+PAUSE = 0.025  # A client that calls back to back sends its next request sooner than this.
 PROBE_PATIENCE = 0.2
 ACK_PATIENCE = 1.0
 FIRST_REQUEST_PATIENCE = 1.0
 REACTION_TIME = 1.0  # A client that drops its requests this soon after a GOAWAY does so because of it.
-REFUSAL_PATIENCE = 4.0  # httpx gives up on a request after 5 s
-# A connection that opens this many streams without a pause, over this long, would not pause for a plain
-# shutdown either. So waiting any longer would save it nothing.
+REFUSAL_PATIENCE = 4.0  # httpx gives up on a request after 5 s.
+# A client that opens this many streams in this many seconds without a pause will probably never pause. It
+# would lose requests under a plain shutdown delay too, so it gets its GOAWAY without more waiting.
 BUSY_STREAMS, BUSY_TIME = 8, 1.0
 
 _PING = h2.frame(h2.PING, 0, 0, PING_PAYLOAD)
@@ -31,29 +38,30 @@ _MANY_STREAMS = h2.frame(h2.SETTINGS, 0, 0, h2.SETTING.pack(h2.MAX_CONCURRENT_ST
 
 class Stage(Enum):
     SERVING = auto()
-    WAITING = auto()  # for a moment that this client survives
+    WAITING = auto()  # The agent is waiting for a moment at which this client survives a GOAWAY.
     PROBING = auto()  # No stream is open. A PING's ack will show that the client has read all, and is idle.
     REFUSING = auto()  # New streams are kept from the app, so that the open ones run out.
     WARNED = auto()  # A first GOAWAY is out. Its PING's ack will show that no new stream is on its way.
-    CLOSING = auto()  # The last stream has been named.
+    CLOSING = auto()  # The final GOAWAY is out. The connection ends with its last open stream.
 
 
 class Departure:
     def __init__(self, tracker: Http2, terms: Terms, out: Output, frames: list[bytes]) -> None:
         self._tracker, self._terms, self._out = tracker, terms, out
-        self._frames = frames  # for the client
+        self._frames = frames  # Frames that are appended here are sent to the client.
         self.stage = Stage.SERVING
         self.due_at = math.inf
-        self.last_stream = h2.MAX_STREAM_ID  # none above it reaches the app
+        self.last_stream = h2.MAX_STREAM_ID  # No stream with a higher id reaches the app.
         self.pings_out = self.settings_out = 0
-        self._since = self._acked_at = -math.inf  # when the stage began, and when the last ack came
+        self._since = self._acked_at = -math.inf  # The stage began and the last ack came at these times.
         self._late_at = self._busy_at = math.inf
         self._first_new_stream = 0
         self._old_streams: list[int] = []
-        self._pause: tuple[int, float] | None = None  # the highest stream, and since when none is open
+        # During a pause, this holds the highest stream id so far and the time at which the pause began.
+        self._pause: tuple[int, float] | None = None
         self._refused = self._nudges = 0
         self._first_refused_at = math.inf
-        self._heard_at: float | None = None  # when the client probably had our first GOAWAY
+        self._heard_at: float | None = None  # The client probably had the first GOAWAY at this time.
 
     def leave(self, now: float) -> None:
         if self.stage is Stage.SERVING:
@@ -75,20 +83,21 @@ class Departure:
     def note_refusal(self, now: float) -> None:
         self._refused += 1
         if self.stage is Stage.REFUSING and self._refused == 1:
-            # Requests that queue inside the client for a free stream would fail, so they are drawn out too.
+            # Requests that wait inside httpx for a free stream would fail at the GOAWAY. Raising the limit on
+            # streams makes httpx send them, so that they too are refused and then retried.
             self._frames.append(_MANY_STREAMS)
             self.settings_out += 1
             self._first_refused_at = now
 
     @property
     def reacts_until(self) -> float:
-        """Until when the requests that the client drops are taken to have failed on our GOAWAY."""
-        if self._heard_at is None or self._tracker.peer.manner is Manner.TOLERANT:
+        """Until this time, a request that the client cancels counts as lost to the GOAWAY."""
+        if self._heard_at is None or self._tracker.peer.reaction is GoawayReaction.TOLERANT:
             return -math.inf
         return self._heard_at + REACTION_TIME
 
     def close_now(self, now: float) -> None:
-        """Name the last stream, whether or not there has been a warning."""
+        """Send the final GOAWAY, whether or not there has been a warning."""
         if self.stage is not Stage.CLOSING and self._fix_last_stream():
             self._send_goaway(self.last_stream, now)
             self.stage, self.due_at = Stage.CLOSING, math.inf
@@ -121,13 +130,13 @@ class Departure:
             self._pause = tracker.highest_stream, now
 
     def _wait(self, now: float) -> None:
-        manner = self._tracker.peer.manner
-        if manner is Manner.REPEATS_REFUSED:
+        reaction = self._tracker.peer.reaction
+        if reaction is GoawayReaction.REPEATS_REFUSED:
             if (self._pause or self._will_not_pause(now)) and self._fix_last_stream():
                 self._enter(Stage.REFUSING, now)
-        elif manner is Manner.TOLERANT or self._will_not_pause(now):
+        elif reaction is GoawayReaction.TOLERANT or self._will_not_pause(now):
             self._warn(now)
-        elif self._pause and manner is Manner.NEEDS_NO_STREAM:
+        elif self._pause and reaction is GoawayReaction.NEEDS_NO_STREAM:
             self.close_now(now)
         elif self._pause and self._reached(self._pause[1] + PAUSE, now):
             self._ping()
@@ -160,10 +169,10 @@ class Departure:
                 self.close_now(now)
 
     def _will_not_pause(self, now: float) -> bool:
-        """Whether to give up on a pause. Only a connection that keeps opening streams gains by that."""
+        """Return True to stop waiting for a pause. A client that opens no new stream is always waited for."""
         tracker, old = self._tracker, self._old_streams
         new_streams = (tracker.highest_stream - self._first_new_stream) // 2 + 1
-        if new_streams <= 0 or self._pause or tracker.peer.manner is Manner.ONLY_IN_A_PAUSE:
+        if new_streams <= 0 or self._pause or tracker.peer.reaction is GoawayReaction.ONLY_IN_A_PAUSE:
             return False
         while old and not self._would_finish(old[-1]):
             old.pop()
@@ -171,7 +180,7 @@ class Departure:
         return self._reached(self._busy_at if is_busy else self._late_at, now)
 
     def _would_finish(self, stream: int) -> bool:
-        """Whether it is open, and is no stream that would be cut in the end anyway."""
+        """Return True if this request is still open, and is not an endless stream or a long poll."""
         tracker = self._tracker
         if stream in tracker.polls or ((reply := tracker.replies.get(stream)) and reply.may_end):
             return False
@@ -192,7 +201,7 @@ class Departure:
         self.pings_out += 1
 
     def _fix_last_stream(self) -> bool:
-        """It fails while the app has part of a frame header, which may open a stream."""
+        """Let no new stream through. Return False if a half-forwarded frame header may still open one."""
         if self._tracker.client.header:
             return False
         self.last_stream = min(self.last_stream, self._tracker.highest_stream)
@@ -202,11 +211,12 @@ class Departure:
         self.stage, self._since = stage, now
 
     def _client_had(self, patience: float, now: float) -> bool:
-        """Whether the client has had this long to answer what it was sent when the stage began."""
+        """Return True if the client has had `patience` seconds to answer the frames that began this stage."""
         start = max(self._since, min(self._out.delivered_at, self._late_at))
         return self._reached(self._terms.after(start, patience), now)
 
     def _reached(self, time: float, now: float) -> bool:
+        """Return True if `time` has come. If not, ask to be woken then."""
         if now < time:
             self.due_at = min(self.due_at, time)
         return now >= time

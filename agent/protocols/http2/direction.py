@@ -1,11 +1,11 @@
-"""One side's place among its frames, and how a payload that spans several reads is collected."""
+"""Keeps the position within one side's frames, since a frame may be split over several reads."""
 
 from collections.abc import Callable
 
 from agent.protocols.http2.frames import PADDED
 from agent.protocols.streams.stream import Stream
 
-# Is shown each piece of one frame's payload (data, start, end), and how much of it is still to come.
+# It is called with each piece of one frame's payload: the data, the start, the end, and the bytes to come.
 PayloadSink = Callable[[bytes, int, int, int], None]
 
 
@@ -25,7 +25,7 @@ class Direction:
         return not (self.header or self.remaining or self.in_header_block)
 
     def resume(self, data: bytes) -> tuple[bytes, int]:
-        """Finish what the last read left open. Returns the bytes to go on in, and the position."""
+        """Finish the frame that the last read ended in. Return the bytes to parse next, and the position."""
         if self.header:
             data, self.header = self.header + data, b""
             return data, 0
@@ -35,7 +35,7 @@ class Direction:
         return data, remaining
 
     def stop(self, data: bytes, pos: int) -> None:
-        """The read ends inside a frame. `pos` is where a header begins, before or after its end."""
+        """Note that this read ends inside a frame. `pos` is the next frame's start, perhaps beyond `data`."""
         self.header, self.remaining = data[pos:], max(0, pos - len(data))
 
     def collect(self, receiver: Callable[[bytes], None], data: bytes, start: int, end: int) -> None:

@@ -1,4 +1,9 @@
-"""Ends single streams of a connection, each in the way of its own protocol."""
+"""Ends single streams of an HTTP/2 connection, while its other requests go on.
+
+A stream that is due is put in `edited`. It ends at its next boundary between events or messages, and moves to
+`ended`, after which its frames are dropped in both directions. Finding the streams that are due means walking
+through all of them. A timed `survey` does that, so a read costs the same however many streams are open.
+"""
 
 import math
 from collections.abc import Callable
@@ -19,20 +24,18 @@ _UNAVAILABLE_HEAD = {b":status": b"503", b"content-type": b"application/grpc", *
 
 
 class Endings:
-    """Going through all streams is left to a timed survey, so a read costs the same however many are open."""
-
     def __init__(
         self, tracker: Http2, terms: Terms, out: Output, for_app: Outbox, send: Callable[[bytes], object]
     ) -> None:
         self._tracker, self._terms, self._out = tracker, terms, out
         self._for_app = for_app
-        self._send = send  # to the client, between two of the app's frames
-        self.edited: set[int] = set()  # streams that are to end at their next boundary, or have been ended
+        self._send = send  # This sends frames to the client, between two of the app's.
+        self.edited: set[int] = set()
         self.ended: set[int] = set()
         self.survey_at = math.inf
         self._chosen: set[int] = set()  # the streams that are ended early
         self._last_call_at = math.inf  # From this time on, every stream is ended.
-        self._awaits_replies = False  # whether a read could make one more stream due
+        self._awaits_replies = False  # A read could make one more stream due.
         self._last_read_at = -math.inf
         self._replied_at: dict[int, float] = {}
         self._to_try: set[int] = set()
@@ -112,7 +115,7 @@ class Endings:
                 self._end(stream, reply)
 
     def end_all_calls(self) -> None:
-        """The deadline is about to cut them, which callers would not take for a reason to try elsewhere."""
+        """Give every open RPC a status that says to retry. The deadline's reset would not say that."""
         tracker = self._tracker
         for stream in list(tracker.streams):
             reply = tracker.replies.get(stream)
@@ -131,7 +134,7 @@ class Endings:
             self._out.forced = True
 
     def cut_at_boundary(self, header: Header, frame: bytes) -> bytes:
-        """Rewrites DATA on a stream that is due. Nothing is dropped unless the stream ends here."""
+        """Cut a DATA frame short if the stream is due and has a boundary in it, and then end the stream."""
         tracker, stream = self._tracker, header.stream
         if stream in self.ended:
             self._for_app.refund += header.length
@@ -170,16 +173,16 @@ class Endings:
         return True
 
     def _end(self, stream: int, reply: Stream) -> None:
-        manner = stream_rules.ending_of(reply, self._terms.settings)
-        self._out.forced |= manner.is_forced
-        self._out.doubt = self._out.doubt or manner.doubt
+        how = stream_rules.ending_of(reply, self._terms.settings)
+        self._out.forced |= how.is_forced
+        self._out.doubt = self._out.doubt or how.doubt
         if isinstance(reply, GrpcMessages):
             self._end_with_headers(stream, _UNAVAILABLE)
-        elif manner.is_abrupt:
+        elif how.is_abrupt:
             self._abort(stream)
         else:
             ending = reply.ending()
-            self._for_app.refund -= len(ending)  # It uses up window that the app believes it has.
+            self._for_app.refund -= len(ending)  # These bytes use window that the app believes it has.
             stop_upload = h2.reset(stream, h2.NO_ERROR) if stream in self._tracker.uploads else b""
             self._close(stream, h2.frame(h2.DATA, h2.END_STREAM, stream, ending) + stop_upload)
 
@@ -189,7 +192,7 @@ class Endings:
         self._close(stream, headers + h2.reset(stream, h2.NO_ERROR))
 
     def _abort(self, stream: int) -> None:
-        """Node takes CANCEL for a proper end, and REFUSED_STREAM would say that the app never saw it."""
+        """Reset with INTERNAL_ERROR. Node takes CANCEL for success, and REFUSED_STREAM invites a repeat."""
         self._close(stream, h2.reset(stream, h2.INTERNAL_ERROR))
 
     def _close(self, stream: int, frames: bytes) -> None:

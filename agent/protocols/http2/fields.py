@@ -14,11 +14,11 @@ from agent.protocols.http2.frames import decode_alone
 METHOD, PATH, STATUS = b":method", b":path", b":status"
 CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_TYPE = b"content-encoding", b"content-length", b"content-type"
 ACCEPT, CACHE_CONTROL = b"accept", b"cache-control"
-TABLE_ENTRIES = 256  # twice what a table of the default size can hold
+TABLE_ENTRIES = 256  # This is twice what a table of the default size can hold.
 
 Field = tuple[bytes, bytes]
-UNKNOWN: Field = (b"?", b"")  # an entry from before the reader joined
-_OTHER: Field = (b"", b"")  # a field that a drain has no use for
+UNKNOWN: Field = (b"?", b"")  # It stands for an entry that was added before the reader joined.
+_OTHER: Field = (b"", b"")  # It stands for any field that a drain has no use for.
 
 _FIRST_DYNAMIC_INDEX = 62
 _STATIC: dict[int, Field] = {  # RFC 7541, appendix A
@@ -38,7 +38,7 @@ _LONGEST_STRING = 256
 
 
 class FieldReader:
-    """Must be given every later block of one direction, in order."""
+    """Once it has read a header block, it must be given every later one of that direction, in order."""
 
     __slots__ = ("table",)
 
@@ -46,7 +46,7 @@ class FieldReader:
         self.table: deque[Field] = deque(maxlen=TABLE_ENTRIES)
 
     def read(self, block: bytes) -> Iterator[Field]:
-        """Raises IndexError where the block is broken or cut short."""
+        """Yield the block's fields. Raise IndexError where the block is broken or cut short."""
         pos = 0
         while pos < len(block):
             first = block[pos]
@@ -114,5 +114,5 @@ def _end_of_string(block: bytes, pos: int) -> int:
 
 @lru_cache(maxsize=256)
 def _text(string: bytes) -> bytes:
-    """The library undoes the Huffman code, given the string as the value of a field of its own."""
+    """Decode one HPACK string. The library only decodes whole fields, so it is wrapped in a made-up one."""
     return (decode_alone(b"\0\1x" + string) or {}).get(b"x", b"")

@@ -1,4 +1,4 @@
-"""Passes, drops or rewrites the HTTP/2 frames of one direction, without gathering those that pass."""
+"""Passes, drops or rewrites the HTTP/2 frames of one direction, and buffers only those that it rewrites."""
 
 from collections.abc import Callable, Container
 from enum import Enum, auto
@@ -20,7 +20,7 @@ class Fate(Enum):
     DROP = auto()
 
 
-Rewrite = Callable[[Header, bytes], bytes]  # from the whole frame to the bytes that replace it
+Rewrite = Callable[[Header, bytes], bytes]  # It takes a whole frame, and returns the bytes that replace it.
 Judge = Callable[[Header], Fate | Rewrite]
 
 
@@ -39,9 +39,10 @@ class FrameFilter:
     def step(
         self, data: bytes, pos: int, judge: Judge, edited: Container[int], highest: int
     ) -> tuple[int, bytes]:
-        """Consume one frame, or a run of them. Returns the new position, and the bytes to forward.
+        """Consume one frame, as `judge` decides. Return the new position, and the bytes to forward.
 
-        A run is DATA that ends no stream, on streams up to `highest` that are not `edited`. It is not judged.
+        For speed, a series of DATA frames passes in one step without `judge`, if none of them ends a stream,
+        is on a stream in `edited`, or has a stream id above `highest`.
         """
         if not self._remaining:
             if not self._held and (end := _end_of_run(data, pos, edited, highest)) > pos:
@@ -66,7 +67,7 @@ class FrameFilter:
         return end, b"" if self._remaining else self._fate(self._header, self.release())
 
     def release(self) -> bytes:
-        """Give up whatever is held."""
+        """Return the buffered bytes that have not been forwarded yet, and forget them."""
         held = bytes(self._held[self._already_sent :])
         self._held.clear()
         self._already_sent = 0

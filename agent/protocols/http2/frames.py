@@ -42,7 +42,7 @@ def window_update(increment: int) -> bytes:
 
 
 def last_headers(stream: int, fields: dict[bytes, bytes], table_sizes: tuple[int, ...]) -> bytes:
-    """Ends a stream with never-indexed fields, which add nothing to the HPACK table that the app relies on.
+    """Return HEADERS that end a stream. They add nothing to the HPACK table, which belongs to the app.
 
     A client that has shrunk its table rejects a block that does not begin by confirming `table_sizes`.
     """
@@ -60,16 +60,16 @@ def _table_size_update(size: int) -> bytes:
 
 
 def content_of(kind: int, flags: int, payload: bytes) -> bytes:
-    """A payload without its padding and priority."""
+    """Return a frame's payload without its padding and priority fields."""
     if flags & PADDED and kind != CONTINUATION and payload:
         payload = payload[1 : max(1, len(payload) - payload[0])]
     return payload[5:] if kind == HEADERS and flags & HAS_PRIORITY else payload
 
 
 def decode_alone(block: bytes) -> dict[bytes, bytes] | None:
-    """A header block's fields, or None if it leans on earlier blocks or is broken."""
+    """Return a header block's fields, or None if it is broken or needs the HPACK table of earlier blocks."""
     decoder = hpack.Decoder()
-    decoder.max_allowed_table_size = MAX_STREAM_ID  # the app's SETTINGS decide that, not we
+    decoder.max_allowed_table_size = MAX_STREAM_ID  # The app's SETTINGS set the real limit.
     try:
         return {bytes(name): bytes(value) for name, value in decoder.decode(block, raw=True)}
     except (hpack.HPACKError, IndexError, ValueError):

@@ -1,6 +1,9 @@
-"""Edits an HTTP/2 connection: `Departure` tells the client to leave, and `Endings` ends its streams.
+"""Edits an HTTP/2 connection. `Departure` tells the client to leave, and `Endings` ends its streams.
 
-The tracker is fed what is sent on, our own frames included, so it always holds the peers' view.
+The client and the app must never notice that a third party adds and drops frames. So the agent adds a frame
+only between two others, swallows the acks of its own PINGs, and keeps both flow-control windows right: DATA
+that it drops is refunded to the sender, and DATA that it adds is taken out of the next WINDOW_UPDATE.
+The tracker is shown exactly what is forwarded, added frames included, so it sees what the two peers see.
 """
 
 import math
@@ -32,7 +35,8 @@ class Http2Goodbye(Goodbye[Http2]):
         self._final_status_sent_for = math.inf  # the deadline for which that was last done
         self._highest_refused = 0
         self._dropped_header_block = False
-        self._stalled = b""  # the app's frames, from DATA on for which the client has no room yet
+        # The app's frames wait here when the agent's own DATA has used up the client's window.
+        self._stalled = b""
 
     @property
     def is_passive(self) -> bool:
@@ -62,7 +66,8 @@ class Http2Goodbye(Goodbye[Http2]):
 
     def from_app(self, data: bytes, now: float) -> Successor | None:
         self._note_read(now)
-        if len(self._stalled) > _MAX_STALLED_BYTES:  # The client may still overlook the few bytes too many.
+        # To bound the buffer, exceed the client's window by a few bytes, which the client may tolerate.
+        if len(self._stalled) > _MAX_STALLED_BYTES:
             data, self._stalled, self._for_app.refund = self._stalled + data, b"", 0
         return self._pass_from_app(data, now)
 
@@ -109,7 +114,7 @@ class Http2Goodbye(Goodbye[Http2]):
             self._uploads_stall_at,
         )
         times += (self._departure.reacts_until,)
-        # A step that is overdue waits for the end of a frame, and so for a read.
+        # An overdue step is waiting for the end of a frame. A read will bring that, so it needs no timer.
         self.wake_at = math.inf if self.out.finished else min(t if t > now else math.inf for t in times)
 
     def client_ended(self) -> None:
@@ -130,7 +135,7 @@ class Http2Goodbye(Goodbye[Http2]):
 
     @property
     def _uploads_stall_at(self) -> float:
-        """A client may stop sending once it has its answer, and never end the stream."""
+        """When to give up on uploads that were answered early. A client may never finish those."""
         if self.tracker.streams or not self.tracker.answered_uploads or self._told_at == math.inf:
             return math.inf
         return max(self._last_read_at, self.out.delivered_at) + self.terms.settings.idle_grace
@@ -145,7 +150,8 @@ class Http2Goodbye(Goodbye[Http2]):
             if self._stalled:
                 self._stalled += data[pos:]
                 break
-            # While the app overrates the client's window, each of its DATA frames has to be measured.
+            # After the agent has added DATA, the app thinks that the client's window is larger than it is. So
+            # each DATA frame of the app's is checked.
             highest = 0 if self._for_app.refund < 0 else h2.MAX_STREAM_ID
             pos, piece = self._app_frames.step(data, pos, judge, self._endings.edited, highest)
             if (successor := self._to_client(piece)) and self._let_go():
@@ -158,7 +164,7 @@ class Http2Goodbye(Goodbye[Http2]):
         if tracker.settings_seen and tracker.app.accepts_frame and not self.out.finished:
             self._take_steps_toward_client(now)
         if tracker.client.accepts_frame and not self._for_app.is_empty:
-            window = tracker.window  # A refund comes from us, and gives the client no more room.
+            window = tracker.window  # The tracker would take the agent's WINDOW_UPDATE for the client's.
             self._to_app(self._for_app.take())
             tracker.window = window
 
@@ -166,7 +172,7 @@ class Http2Goodbye(Goodbye[Http2]):
         tracker, departure, endings = self.tracker, self._departure, self._endings
         is_final = now >= self._final_status_at
         gives_up_uploads = now >= self._uploads_stall_at
-        # After a dropped header block, the app could misread any new request.
+        # A dropped header block leaves the app's HPACK table out of date, so it could misread a new request.
         must_refuse = self._dropped_header_block and departure.stage is not Stage.REFUSING
         if must_refuse or gives_up_uploads or (is_final and tracker.is_grpc):
             departure.close_now(now)
@@ -233,7 +239,7 @@ class Http2Goodbye(Goodbye[Http2]):
         return Fate.PASS
 
     def _edit_data(self, header: Header, frame: bytes) -> bytes:
-        """The client's window may have been used by our endings. What does not fit waits for more."""
+        """Forward only what fits in the client's window, and end the stream here if it is due."""
         room, stream = self.tracker.window, header.stream
         if self._for_app.refund < 0 and header.length > room and stream not in self._endings.ended:
             content = h2.content_of(header.kind, header.flags, frame[h2.HEADER_BYTES :])
@@ -251,7 +257,7 @@ class Http2Goodbye(Goodbye[Http2]):
         return self._endings.cut_at_boundary(header, frame)
 
     def _take_back_our_share(self, header: Header, frame: bytes) -> bytes:
-        """The app is not told of the window that makes up for our own DATA."""
+        """Reduce a WINDOW_UPDATE by the DATA that the agent added, which the app never sent."""
         self._endings.note_room(header.stream)
         if header.stream or self._for_app.refund >= 0:
             return frame
@@ -268,12 +274,12 @@ class Http2Goodbye(Goodbye[Http2]):
         return b""
 
     def _swallow_answering_goaway(self, header: Header, frame: bytes) -> bytes:
-        """Node answers our GOAWAY with its own, on which servers built on `h2` drop what is in flight."""
+        """Drop the GOAWAY with which Node answers. Servers built on `h2` would fail their requests on it."""
         error = frame[h2.HEADER_BYTES + 4 : h2.HEADER_BYTES + 8]
         return b"" if error == h2.NO_ERROR.to_bytes(4) else frame
 
     def _check_trailers(self, header: Header, frame: bytes) -> bytes:
-        """After a dropped block the app's HPACK table is behind, and would misread references to it."""
+        """Reset the stream if its trailers refer to the HPACK table, since the app's copy is out of date."""
         if h2.decode_alone(h2.content_of(header.kind, header.flags, frame[h2.HEADER_BYTES :])) is not None:
             return frame
         self._reset(header.stream)
@@ -297,7 +303,7 @@ class Http2Goodbye(Goodbye[Http2]):
         return frame[:start] + told.to_bytes(4) + frame[end:]
 
     def _let_go(self) -> bool:
-        """Stop editing, unless frames are being dropped: those must never start to pass."""
+        """Stop editing and return True, unless frames are being dropped, which must never reach the peer."""
         if self._endings.ended or self._departure.last_stream < h2.MAX_STREAM_ID:
             return False
         self.out.to_app.append(self._client_frames.release())

@@ -1,4 +1,4 @@
-"""How an HTTP/2 connection begins."""
+"""Recognises HTTP/2 from the first bytes of either side."""
 
 import re
 
@@ -15,5 +15,5 @@ def opens_with_preface(seen: bytes, new_bytes: int) -> bool | None:
 
 
 def may_be_settings(seen: bytes) -> bool:
-    """gRPC servers send their SETTINGS without waiting for the client."""
+    """Return True if these bytes could begin a SETTINGS frame, which gRPC servers send unprompted."""
     return _match_settings(seen + _EMPTY_SETTINGS[len(seen) :]) is not None

@@ -1,7 +1,8 @@
-"""Finds the responses that are streams, on a connection whose header blocks are otherwise left unread.
+"""Finds the HTTP/2 responses that are streams, without decoding every header block.
 
-A content type has to be spelled out once before HPACK can refer to it. So one search of each block is
-enough until a stream's type appears. From then on blocks are read, until that entry has left the table.
+HPACK can refer to a content type by its index only after it has been spelled out once. So one cheap search of
+each block is enough until a stream's content type appears. From then on the blocks are decoded, until that
+entry has left the HPACK table.
 """
 
 import re
@@ -20,12 +21,12 @@ _CHECKED_BYTES = 32
 
 
 def _huffman_start(text: bytes) -> bytes:
-    """The code's last byte depends on what follows the text. The first two are its name and length."""
+    """Return the Huffman code of `text`, less its last byte, which depends on what follows the text."""
     return hpack.Encoder().encode([(fields.CONTENT_TYPE, text)])[2:-1]
 
 
 _SPELLINGS = [*_STREAM_TYPES, *map(_huffman_start, _STREAM_TYPES)]
-SHORTEST_SPELLING = 2 + min(map(len, _SPELLINGS))  # with a byte each for the name and the length
+SHORTEST_SPELLING = 2 + min(map(len, _SPELLINGS))  # The field's name and length take a byte each.
 find_stream_type = re.compile(b"|".join(map(re.escape, _SPELLINGS))).search
 is_grpc_type = re.compile(rb"application/grpc(?:$|[+;])").match
 _find_control_byte = re.compile(rb"[\0-\x08\x0b\x0c\x0e-\x1f]").search
@@ -36,7 +37,7 @@ class ResponseReader:
 
     def __init__(self) -> None:
         self._fields = FieldReader()
-        self._stream_type: fields.Field | None = None  # the last one that is known to be in the table
+        self._stream_type: fields.Field | None = None  # This is the newest one in the HPACK table.
 
     @property
     def is_needed(self) -> bool:
@@ -44,7 +45,7 @@ class ResponseReader:
         return self._stream_type is not None
 
     def read(self, block: bytes, ask_method: Callable[[], bytes | None]) -> Stream | None:
-        """What follows the response's content, if the response is certain to be a stream."""
+        """Return a follower for the response's body, or None unless it is certain to be a stream."""
         table = self._fields.table
         try:
             head = dict(self._fields.read(block))
@@ -67,10 +68,10 @@ class ResponseReader:
 
 
 class _EventsInAnyCoding(Events):
-    """Events whose head refers to older table entries, any of which could be a content coding.
+    """Events whose headers refer to unknown HPACK entries, one of which could be a Content-Encoding.
 
-    The first byte tells gzip and deflate from text. Inflating proves the first two right, and text has to
-    go on as text, which no other coding does.
+    So the coding is guessed from the body's first byte. Inflating confirms gzip or deflate. Plain text is
+    confirmed if its first bytes hold no control character, as those of any other coding would.
     """
 
     __slots__ = ("_events", "_has_begun", "_unchecked")
@@ -108,7 +109,7 @@ class _EventsInAnyCoding(Events):
             self._has_begun = True
             if coding := {0x1F: b"gzip", 0x78: b"deflate"}.get(data[pos]):
                 self._events = events_in(coding)
-            elif data[pos] in b"deir:\r\n\xef":  # data, event, id, retry, a comment, a blank line or a BOM
+            elif data[pos] in b"deir:\r\n\xef":  # A field, a comment, a blank line or a BOM begins so.
                 self._events, self._unchecked = events_in(b"identity"), _CHECKED_BYTES
         if self._unchecked:
             count = min(self._unchecked, end - pos)

@@ -1,7 +1,8 @@
 """Tracks HTTP/2 by frame headers: which streams are open, and where a frame may be put in.
 
-The two loops see every frame in production. Each handles an ordinary request's frames in line, and leaves
-all else to a method.
+It decodes almost no header, since HPACK would cost many times the rest of the relay. `from_client` and
+`from_app` see every frame in production. So they handle the frames of an ordinary request in line, without
+a function call, and leave all other frames to the methods below them.
 """
 
 from functools import partial
@@ -40,9 +41,9 @@ from agent.protocols.tracker import MAX_HEAD_BYTES, MAX_STREAMS, Context, Opaque
 _WHOLE_AND_LAST = END_HEADERS | END_STREAM
 _WITHOUT_BODY = _WHOLE_AND_LAST, _WHOLE_AND_LAST | HAS_PRIORITY
 _BEFORE_BODY = END_HEADERS, END_HEADERS | HAS_PRIORITY
-_KEPT_BYTES = 512  # of a request's header block, for its method, its path and the reader's fields
+_KEPT_BYTES = 512  # This much of a request's header block is kept, to be decoded only if it is needed.
 
-# When a request began. One with no body also keeps its HEADERS frame's flags and first bytes, unread.
+# This is when a request began. For a request with no body it also has the HEADERS frame's flags and payload.
 Opening = float | tuple[float, int, bytes]
 
 
@@ -78,30 +79,30 @@ class Http2(Tracker):
         self.client = Direction(skip=len(PREFACE))
         self.app = Direction()
         self.peer = Client(context.moment.now)
-        self.streams: dict[int, Opening] = {}  # those whose response has not ended, the oldest first
-        self.replies: dict[int, Stream] = {}  # those of them whose content is followed
-        self.polls: dict[int, None] = {}  # those of them that are declared long polls, and unanswered
-        self.uploads: dict[int, None] = {}  # those of them whose request has not ended either
-        self.answered_uploads: dict[int, None] = {}  # streams on which only the request goes on
+        self.streams: dict[int, Opening] = {}  # These have no complete response yet. The oldest is first.
+        self.replies: dict[int, Stream] = {}  # These responses are streams, whose content is followed.
+        self.polls: dict[int, None] = {}  # These are unanswered GETs for DRAIN_LONG_POLL_PATHS.
+        self.uploads: dict[int, None] = {}  # The client is still sending the bodies of these requests.
+        self.answered_uploads: dict[int, None] = {}  # The same, but their responses have ended.
         self.highest_stream = 0
-        self.goaway_last = MAX_STREAM_ID  # the lowest id that a GOAWAY has told the client
+        self.goaway_last = MAX_STREAM_ID  # A GOAWAY has refused every stream above this id.
         self.settings_seen = False
-        # A gRPC call is over with its status, and ending one takes no DATA. So on a connection whose first
-        # request was gRPC, neither uploads nor flow control are followed.
+        # The first request was gRPC. A gRPC call is over once it has its status, and the agent needs no
+        # DATA to end one. So on such a connection it saves the work of following uploads and flow control.
         self.is_grpc = False
-        self.is_mixed = False  # whether a response has ended with DATA, as no gRPC call does
-        self.window = DEFAULT_WINDOW  # how much DATA the client will still take on the connection
-        self.credit: dict[int, int] = {}  # the same for a stream, less the initial window
+        self.is_mixed = False  # A response has ended with DATA, so not every request here is gRPC.
+        self.window = DEFAULT_WINDOW  # The client's flow control allows this many more bytes of DATA.
+        self.credit: dict[int, int] = {}  # A stream's own window is this plus the initial window.
         self._context, self._moment, self._requests = context, context.moment, context.requests
-        self._opens_plainly = False  # whether a new stream needs no closer look
-        self._first_block: bytes | None = b""  # None once it has been judged
-        self._block: bytes | None = None  # the part of the app's header block that has passed
+        self._opens_plainly = False  # A new stream may take the fast path in `from_client`.
+        self._first_block: bytes | None = b""  # The first request's headers are gathered here, until decoded.
+        self._block: bytes | None = None  # The app's current header block is gathered here.
         self._reader: ResponseReader | None = None
-        self._reads_heads = False  # whether every header block of the app's needs a closer look
+        self._reads_heads = False  # No header block of the app's may take the fast path.
 
     @classmethod
     def upgraded(cls, context: Context, unsent_body: int) -> "Http2":
-        """After `Upgrade: h2c`, where the request that asked goes on as stream 1."""
+        """Take over after `Upgrade: h2c`. The request that asked for the upgrade goes on as stream 1."""
         tracker = cls(context)
         tracker.client.remaining += unsent_body
         tracker.streams[1] = context.moment.now
@@ -213,7 +214,7 @@ class Http2(Tracker):
 
     @property
     def carries_traffic(self) -> bool:
-        """Only the first request is read, so a second one counts whoever sent it."""
+        """Only the first request's User-Agent is decoded, so a second request always counts as traffic."""
         return not self.peer.is_checker or self.highest_stream > 1
 
     @property
@@ -236,11 +237,11 @@ class Http2(Tracker):
         return opening[0] if isinstance(opening, tuple) else opening
 
     def room_for(self, stream: int) -> int:
-        """How many bytes of DATA flow control allows on a followed stream."""
+        """Return how many bytes of DATA flow control allows on a stream that is in `replies`."""
         return min(self.window, self.peer.initial_window + self.credit[stream])
 
     def method_and_path(self, stream: int) -> tuple[bytes | None, bytes | None]:
-        """Each is None unless the request had no body, and spelled it out."""
+        """Return a request's method and path. Each is None if HPACK hides it or the request had a body."""
         fields = self._request_fields(stream)
         return fields.get(METHOD), fields.get(PATH)
 
@@ -310,7 +311,7 @@ class Http2(Tracker):
         self.client.collect(keep, data, start, min(end, start + _KEPT_BYTES))
 
     def _read_first_block(self, kind: int, flags: int, data: bytes, start: int, end: int) -> None:
-        """Only a connection's first header block decodes without the HPACK state that we do not keep."""
+        """Learn what the client is from its first header block, the only one that needs no HPACK table."""
 
         def on_payload(payload: bytes) -> None:
             block = (self._first_block or b"") + content_of(kind, flags, payload)
@@ -367,7 +368,7 @@ class Http2(Tracker):
         return Subscription(events, reader, path, self._context.subscriptions, lambda: moment.now - began_at)
 
     def _assumed_method(self, stream: int) -> bytes | None:
-        """A request with a body is taken for a POST: if it is answered as a call, it was one."""
+        """Assume POST for a request with a body, whose headers were not kept. Every RPC is a POST."""
         return self.method_and_path(stream)[0] if isinstance(self.streams.get(stream), tuple) else b"POST"
 
     def _grant(self, stream: int, payload: bytes) -> None:
@@ -378,7 +379,7 @@ class Http2(Tracker):
             self._add_credit(stream, increment)
 
     def _add_credit(self, stream: int, increment: int) -> None:
-        # Entries of closed streams are swept here, which spares the end of every response a step.
+        # Entries of closed streams are removed here in bulk, so that the fast path need not remove each.
         if len(self.credit) > 2 * len(self.streams) + 64:
             self.credit = {known: n for known, n in self.credit.items() if known in self.streams}
         self.credit[stream] = self.credit.get(stream, 0) + increment

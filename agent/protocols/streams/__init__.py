@@ -1,1 +1,1 @@
-"""Responses that may never end: where each kind may be ended, and with what bytes."""
+"""Followers of responses that may never end. Each knows where its kind can be ended, and with what bytes."""

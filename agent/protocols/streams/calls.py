@@ -7,7 +7,7 @@ from typing import ClassVar
 from agent.protocols.streams.grpc import GrpcMessages
 from agent.protocols.streams.stream import Stream
 
-_QUANTUM = 4  # characters of base64, which stand for at most three bytes
+_QUANTUM = 4  # Base64 is decoded in groups of this many characters.
 _find_padded_runs = re.compile(rb"[^=]+=*|=+").findall
 
 
@@ -16,7 +16,7 @@ def _message(flags: int, payload: bytes) -> bytes:
 
 
 class _Call(Stream):
-    """Once the app has begun a last message of its own, there is no further boundary."""
+    """A streaming RPC. Once the app has begun its own status message, the agent leaves the end to it."""
 
     __slots__ = ("_messages",)
     is_call = True
@@ -47,7 +47,7 @@ class _Call(Stream):
         return self._ENDING
 
     def _safe_step(self) -> int:
-        """How many bytes can be fed without passing a boundary. Zero if there will be none."""
+        """Return how many bytes can be fed without passing a boundary, or 0 if no boundary will come."""
         return self._messages.missing
 
 
@@ -62,7 +62,7 @@ class GrpcWebStream(_Call):
 
 
 class GrpcWebTextStream(GrpcWebStream):
-    """The same in base64. The app may pad wherever it flushes, not only at the end."""
+    """gRPC-Web in base64. Padding may come wherever the app flushed, and not only at the end."""
 
     __slots__ = ("_is_base64", "_undecoded")
 

@@ -13,9 +13,9 @@ from weakref import WeakSet
 from agent.protocols.streams.events import EventStream
 from agent.protocols.streams.stream import Events
 
-MAX_FOLLOWED = 512  # in the whole process; zlib keeps about 40 KiB for each
-MAX_RATIO = 128  # bytes inflated for each byte that passes
-MAX_BURST = 4 * 1024 * 1024  # how far a stream may run ahead of that ratio
+MAX_FOLLOWED = 512  # This limit is for the whole process. zlib keeps about 40 KiB for each stream.
+MAX_RATIO = 128  # On average, at most this many bytes are inflated for each compressed byte.
+MAX_BURST = 4 * 1024 * 1024  # A stream may exceed that ratio by this many bytes.
 
 _GZIP, _ZLIB = 16 + zlib.MAX_WBITS, zlib.MAX_WBITS
 _FLUSH_MARK = b"\0\0\xff\xff"
@@ -46,7 +46,7 @@ class CompressedEvents(Events):
         self._events = EventStream()
         self._checksum = zlib.crc32(b"") if gzip else zlib.adler32(b"")
         self._size = 0
-        self._tail = b""  # the last few compressed bytes
+        self._tail = b""  # These are the last few compressed bytes, to spot the flush mark.
         self._allowance = MAX_BURST
         self._inflater = None
         if len(_followed) < MAX_FOLLOWED:
@@ -102,7 +102,7 @@ class CompressedEvents(Events):
         return pos
 
     def ending(self) -> bytes:
-        if not self._tail:  # not even the header has been sent
+        if not self._tail:  # The app has sent nothing, so the client needs a whole, empty archive.
             return zlib.compress(b"", wbits=_GZIP if self._gzip else _ZLIB)
         if self._gzip:
             return _EMPTY_LAST_BLOCK + struct.pack("<II", self._checksum, self._size % 2**32)

@@ -34,7 +34,7 @@ class GrpcMessages(Stream):
 
     @property
     def missing(self) -> int:
-        """The fewest bytes that could lead to the next boundary. Zero if there will be none."""
+        """The fewest bytes that could complete a message. It is 0 if the content is not gRPC messages."""
         return (self._remaining or _GRPC_PREFIX_BYTES - len(self._prefix)) if self._valid else 0
 
     def feed(self, data: bytes, pos: int, end: int) -> None:
@@ -48,7 +48,7 @@ class GrpcMessages(Stream):
         first = pos
         while pos <= last:
             compressed, length = _unpack_grpc_prefix(data, pos)
-            if compressed > 1:  # this is not gRPC after all
+            if compressed > 1:  # gRPC's flag is 0 or 1, so this is something else.
                 self._valid = False
                 return
             pos += length + _GRPC_PREFIX_BYTES
