@@ -1,6 +1,7 @@
 """Plays bytes through a tracker, and through its goodbye, as the relay does but with no sockets."""
 
 import random
+from dataclasses import replace
 
 from agent.protocols.editor import Editor
 from agent.protocols.goodbye import Terms
@@ -106,7 +107,7 @@ class Wire:
         return sent
 
     def agree(self, deadline=None, **settings):
-        self.terms.settings = make_settings(**dict(self.terms.settings) | settings)
+        self.terms.settings = replace(self.terms.settings, **settings)
         self.terms.deadline = deadline or self.terms.deadline
 
     def wait(self, seconds):
