@@ -1,4 +1,4 @@
-"""The commands. Each imports only what it needs, and only once it has been chosen."""
+"""The command line. Each command is imported only once it has been chosen, so that hooks start quickly."""
 
 import gc
 import os
@@ -11,7 +11,7 @@ _HOOKS = {
     "resume": "put a drained agent back into service",
     "status": "show the running agent's phase, and what it is waiting for",
 }
-# These parse their own arguments. Each row names a function that takes them and returns the exit code.
+# These commands parse their own arguments. Each row names a function that returns the exit status.
 _TOOLS = {
     "inject": ("agent.inject.command:inject", "add the agent to Kubernetes YAML or a Nomad job"),
     "uninject": ("agent.inject.command:uninject", "take out what inject added"),
@@ -48,7 +48,7 @@ def main() -> int:
 
 def _dispatch(arguments: list[str]) -> int:
     command = arguments[0] if arguments else None
-    if command in _HOOKS and len(arguments) == 1:  # argparse would double a hook's start-up time
+    if command in _HOOKS and len(arguments) == 1:  # Loading argparse would double a hook's start-up time.
         from agent.control import hooks
 
         return hooks.run(command)
@@ -65,8 +65,8 @@ def _run_tool(command: str, arguments: list[str]) -> int:
     try:
         status = int(resolve_name(_TOOLS[command][0])(arguments))
         print(end="", flush=True)
-    except BrokenPipeError:  # whoever read the output has gone, as `head` does
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try again on its way out
+    except BrokenPipeError:  # The reader of the output has gone, as `head` does.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Otherwise Python would fail again as it exits.
         return 141
     return status
 
@@ -105,7 +105,7 @@ def _parse_and_run(arguments: list[str]) -> int:
 def _run(env_file: str | None, app_command: list[str]) -> int:
     from agent.base import signals
 
-    signals.hold()
+    signals.block()
     gc.disable()  # Imports make little garbage, and looking for it took a sixth of the start-up time.
     _fill_standard_descriptors()
     import asyncio  # noqa: F401  # The settings' child needs it too, so it is loaded once, before the fork.
@@ -125,7 +125,7 @@ def _run(env_file: str | None, app_command: list[str]) -> int:
 
 
 def _fill_standard_descriptors() -> None:
-    """Were stderr closed, a client's socket could take its number and be sent the logs."""
+    """Open /dev/null as any closed standard stream, or a client's socket could get stderr's number."""
     while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)

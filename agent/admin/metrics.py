@@ -24,7 +24,7 @@ def _family(name: str, description: str, values: float | Mapping[Any, float], *l
 
 
 def _with_zeros(counts: Mapping[Any, int], *label_values: Any) -> dict[Any, int]:
-    """A series that appears only with its first event is invisible to `increase`."""
+    """Add a zero for each label value, because Prometheus' `increase` misses a series' first event."""
     keys = product(*label_values) if len(label_values) > 1 else label_values[0]
     return dict.fromkeys(keys, 0) | dict(counts)
 

@@ -1,8 +1,8 @@
-"""Hands a final drain's result to a Pushgateway, since the agent is gone before the next scrape.
+"""Sends the last drain's result to a Pushgateway, since the agent is gone before the next scrape.
 
-A Pushgateway keeps the latest push of each group for ever. The group is the app, the outcome and the
-withdrawal, never the instance: an app leaves at most six groups behind, and a clean drain cannot
-overwrite a bad one.
+A Pushgateway keeps the latest push of each group for ever. So a group is named by the app, the outcome and
+the withdrawal, and never by the instance. An app then leaves at most six groups behind, and a clean drain
+cannot overwrite a bad one.
 """
 
 import asyncio
@@ -29,7 +29,7 @@ log = Logger(__name__)
 
 
 async def push_report(settings: Settings, report: dict[str, Any]) -> None:
-    """Never raises, and takes at most `TIME_LIMIT`."""
+    """Push the report if DRAIN_PUSHGATEWAY_URL is set. This never raises, and ends within `TIME_LIMIT`."""
     if not (url := settings.pushgateway_url):
         return
     services = [port.consul_service for port in settings.all_ports]
@@ -68,7 +68,7 @@ def _metrics(report: dict[str, Any]) -> CollectorRegistry:
 
 
 def _in_background(work: Callable[[], None]) -> asyncio.Future[None]:
-    """On a daemon thread: the exit would wait for an executor's thread that is stuck in a DNS lookup."""
+    """Run `work` on a daemon thread, because the exit would wait for an executor's hung DNS lookup."""
     result: Future[None] = Future()
     result.set_running_or_notify_cancel()
 
@@ -90,7 +90,7 @@ def _push(gateway: str, group: dict[str, str], registry: CollectorRegistry) -> N
     def handler(
         url: str, method: str, timeout: float | None, headers: list[tuple[str, str]], data: bytes
     ) -> Callable[[], None]:
-        """The library's own handlers drop the query, re-encode a password and obey the app's HTTP_PROXY."""
+        """Replace the library's handlers, which drop the query, re-encode a password and obey HTTP_PROXY."""
         request = urllib.request.Request(
             f"{url}?{parts.query}" if parts.query else url, data, dict(headers), method=method
         )
@@ -103,7 +103,7 @@ def _push(gateway: str, group: dict[str, str], registry: CollectorRegistry) -> N
 
 
 def _split_path(path: str) -> tuple[str, dict[str, str]]:
-    """What precedes /metrics, and the job and labels that the URL names after it."""
+    """Return the part of the path before /metrics, and the job and labels that are named after it."""
     prefix, found, rest = path.rstrip("/").partition("/metrics/job")
     if not found:
         return prefix.removesuffix("/metrics"), {}

@@ -12,7 +12,7 @@ from agent.base.logs import Logger
 
 log = Logger(__name__)
 
-_PATIENCE = 0.25  # the event loop stands still for this at most, so that the file precedes "drained"
+_PATIENCE = 0.25  # The event loop waits this long at most, so that the file is there before "drained" is.
 _NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 # Kubernetes keeps 4 KiB of a termination log, so each name may take this many bytes of JSON.
 _LONGEST_NAME = 256
@@ -50,7 +50,7 @@ def write_report(path: str, report: dict[str, Any]) -> None:
 
 
 def _write(path: str, text: str) -> None:
-    """In place: a termination log is a mount point, and cannot be replaced."""
+    """Write the file in place, because a termination log is a mount point and cannot be replaced."""
     try:
         with open(path, "w", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK, 0o666)) as file:
             file.write(text)

@@ -1,4 +1,4 @@
-"""The admin port. Every route only reads: behind a mesh or a NodePort, a source address proves nothing."""
+"""Serves the admin port. No route changes anything, because behind a mesh any caller can look local."""
 
 import asyncio
 import contextlib
@@ -29,8 +29,8 @@ class AdminServer:
         self._metrics = metrics
         self._max_connections = max_connections
         self._on_limit = on_limit
-        self._waiters: set[object] = set()  # their connections
-        self._released = asyncio.Event()  # the app may have its stop signal
+        self._waiters: set[object] = set()  # These are the connections that wait in /wait.
+        self._released = asyncio.Event()  # It is set when the app may get its stop signal.
         self._server: asyncio.Server | None = None
         app = web.Application()
         app.router.add_get("/livez", self._livez)
@@ -64,7 +64,7 @@ class AdminServer:
         self._released = asyncio.Event()
 
     def _accept(self) -> asyncio.Protocol:
-        """At the limit the oldest connection goes, so that idle ones cannot shut out a probe."""
+        """Accept a connection. At the limit, drop the oldest, so that idle ones cannot shut out a probe."""
         server = self._runner.server
         assert server
         handlers = [handler for handler in server.connections if handler.transport]
@@ -86,7 +86,11 @@ class AdminServer:
         return web.Response(status=503, text=f"not ready: {reason}\n")
 
     async def _servingz(self, request: web.Request) -> web.Response:
-        """A pod's last drain is asked for like an operator's, but the app's hook is waiting for it."""
+        """Pass while this instance can still serve clients that have nowhere else to go.
+
+        A terminating pod's hook asks for its drain as an operator would. What tells the two apart is that the
+        app's own preStop hook is waiting.
+        """
         if self._lifecycle.can_serve(app_is_stopping=self.has_waiters):
             return web.Response(text="serving\n")
         return await self._readyz(request)
@@ -98,7 +102,7 @@ class AdminServer:
         return web.Response(body=self._metrics(), headers={"Content-Type": _METRICS_TYPE})
 
     async def _wait(self, request: web.Request) -> web.Response:
-        """It starts no drain: a liveness restart runs the app's preStop hook too."""
+        """Answer when the app may stop. This starts no drain, as a liveness restart runs preStop too."""
         lifecycle, released = self._lifecycle, self._released
         if lifecycle.phase is Phase.DRAINED or lifecycle.has_handed_over:
             return self._go_ahead()
@@ -120,7 +124,7 @@ class AdminServer:
 
 
 def _last_answer(status: int, text: str) -> web.Response:
-    """The kubelet must not reuse the connection: it takes a dropped one for the hook's end."""
+    """Answer and close. If the kubelet reused a connection that then dropped, it would end the hook."""
     response = web.Response(status=status, text=f"{text}\n")
     response.force_close()
     return response

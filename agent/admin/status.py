@@ -1,4 +1,4 @@
-"""The body of /status. The admin port has no credentials, so it holds no path and no peer."""
+"""Builds the body of /status. The admin port has no credentials, so it shows no request path or client."""
 
 from collections import Counter
 from typing import Any

@@ -7,7 +7,7 @@ LOOPBACK = "127.0.0.1"
 def split_host_port(text: str, default_host: str, default_port: int | None = None) -> tuple[str, int]:
     """Read `port`, `:port`, `host:port` or `[v6]:port`, with or without `http://` or `tcp://`.
 
-    With a `default_port`, a lone word is the host, as in a URL.
+    With a `default_port`, a single word is the host, as in a URL.
     """
     scheme, separator, rest = text.partition("://")
     if not separator:
@@ -34,11 +34,11 @@ def join_host_port(host: str, port: int) -> str:
 
 
 def plain_host(host: str) -> str:
-    """Without a zone, and as IPv4 if a dual-stack listener dressed it as IPv6."""
+    """Remove an IPv6 zone, and the `::ffff:` that a dual-stack listener puts before an IPv4 address."""
     host = host.partition("%")[0]
     return host.removeprefix("::ffff:") if "." in host else host
 
 
 def reachable_host(listen_host: str) -> str:
-    """Where a local client finds a listener that is bound to `listen_host`."""
+    """Return the address at which a local client reaches a listener that is bound to `listen_host`."""
     return {ALL_INTERFACES: LOOPBACK, "0.0.0.0": LOOPBACK, "::": "::1"}.get(listen_host, listen_host)

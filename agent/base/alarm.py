@@ -1,10 +1,10 @@
-"""One timer that is only ever moved earlier. Whoever it wakes looks again, and sets it again."""
+"""A timer that can only be moved earlier. Its callback works out what is due, and then sets it again."""
 
 import math
 from collections.abc import Callable
 from typing import Protocol
 
-_GRAIN = 0.001  # the event loop's clock counts whole milliseconds
+_GRAIN = 0.001  # The event loop's clock counts whole milliseconds.
 
 
 class Timer(Protocol):

@@ -19,7 +19,7 @@ HOW_TO_GET = (
     "Add it to the container. Unless the container runs as root, its command must also be "
     "drain-agent-transparent instead of drain-agent"
 )
-_ABI_VERSION = 0x20080522  # each set is passed as two 32-bit words
+_ABI_VERSION = 0x20080522  # In this version of the kernel's interface, each set is two 32-bit words.
 _PR_SET_NO_NEW_PRIVS = 38
 
 
@@ -33,9 +33,9 @@ class Capability(enum.IntFlag):
 
 @dataclass(frozen=True)
 class _Sets:
-    effective: int = 0  # in force
-    permitted: int = 0  # may be put in force
-    inheritable: int = 0  # may be passed on to a program that this thread starts
+    effective: int = 0  # These are in force.
+    permitted: int = 0  # These may be put in force.
+    inheritable: int = 0  # These may be passed on to a program that this thread starts.
 
 
 def enable(capability: Capability) -> bool:
@@ -96,7 +96,7 @@ def _write(sets: _Sets) -> None:
 
 
 def _header() -> "ctypes.Array[ctypes.c_uint32]":
-    return (ctypes.c_uint32 * 2)(_ABI_VERSION, 0)  # 0 means the calling thread
+    return (ctypes.c_uint32 * 2)(_ABI_VERSION, 0)  # The 0 means the calling thread.
 
 
 def _call(name: str, *arguments: object) -> None:

@@ -8,7 +8,7 @@ PortAndProtocol = tuple[str, str]
 
 @dataclass(frozen=True)
 class TrafficFigures:
-    """Every mapping has its zeros too."""
+    """Each mapping has a key for every possible label, even where the count is zero."""
 
     connections: Mapping[PortAndProtocol, int]
     requests: Mapping[PortAndProtocol, int]

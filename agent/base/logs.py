@@ -15,7 +15,7 @@ STDERR = 2
 
 
 class Logger:
-    """`log.info("a fixed message", field=value)`. Users' text goes in fields, where it is escaped."""
+    """Logs a fixed message with fields: `log.info("ready", port=80)`. Users' text goes in the fields."""
 
     def __init__(self, name: str) -> None:
         self._logger = logging.getLogger(name)
@@ -99,7 +99,7 @@ class BackgroundHandler(logging.Handler):
 def configure(log_format: str, level: str) -> BackgroundHandler:
     handler = BackgroundHandler()
     handler.setFormatter(_Formatter(log_format == "json" or (log_format == "auto" and not os.isatty(STDERR))))
-    # Libraries stay at warning: their debug lines may hold headers.
+    # Libraries log only warnings, because their debug lines may hold request headers.
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger("agent").setLevel(level.upper())
     logging.captureWarnings(True)

@@ -25,5 +25,5 @@ class Port:
     protocol: Literal["auto", "tcp"] = "auto"
     consul_service: str | None = None
     tls: TlsFiles | None = None
-    tls_alpn: tuple[str, ...] | None = None  # None leaves the choice to the agent
+    tls_alpn: tuple[str, ...] | None = None  # None leaves the choice of ALPN protocols to the agent.
     app_tls: bool = False

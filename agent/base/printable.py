@@ -4,11 +4,11 @@ from typing import TextIO
 
 
 def printable(text: str) -> str:
-    """Spell out whatever a terminal would obey instead of show."""
+    """Escape the control characters, which a terminal would obey instead of showing them."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
 def encodable(text: str, stream: TextIO) -> str:
-    """Spell out whatever the stream's encoding lacks."""
+    """Escape the characters that the stream's encoding lacks."""
     encoding = stream.encoding or "ascii"
     return text.encode(encoding, "backslashreplace").decode(encoding)

@@ -1,4 +1,4 @@
-"""Which signals the agent takes. Light, so that they can be held back before the slow imports."""
+"""Decides which signals the agent handles. It imports little, so they can be blocked early in the start."""
 
 import contextlib
 import signal
@@ -17,7 +17,7 @@ _FAULTS = {
     signal.SIGSYS,
     signal.SIGTRAP,
 }
-_OWN_WRITES = {signal.SIGPIPE, signal.SIGXFSZ}  # Python ignores these, and restores them for a child
+_OWN_WRITES = {signal.SIGPIPE, signal.SIGXFSZ}  # Python ignores these, and restores them for a child.
 # A fault must still crash the agent, and Ctrl-Z must still suspend it.
 _LEFT_TO_THE_KERNEL = _FAULTS | {signal.SIGTSTP}
 
@@ -26,19 +26,19 @@ HANDLED = {*signal.valid_signals()} - {signal.SIGKILL, signal.SIGSTOP} - _LEFT_T
 STOP_SIGNALS = HANDLED - {signal.SIGCHLD}
 
 
-def hold() -> None:
-    """A signal during start-up would kill the agent, or be lost on PID 1."""
+def block() -> None:
+    """Block signals until there is a handler. Before that, one would kill the agent, or be lost on PID 1."""
     signal.pthread_sigmask(signal.SIG_BLOCK, HANDLED)
 
 
 @contextlib.contextmanager
 def handled_by(loop: "asyncio.AbstractEventLoop", handler: Callable[[int], None]) -> Iterator[None]:
-    """Meanwhile no signal is blocked or ignored, so a child inherits neither."""
+    """Pass signals to `handler`. None stays blocked or ignored, since a child would inherit that."""
 
     def pass_to_loop(number: int, frame: object) -> None:
         loop.call_soon_threadsafe(handler, number)
 
-    for number in HANDLED:  # not `add_signal_handler`: uvloop keeps SIGCHLD from it
+    for number in HANDLED:  # uvloop's `add_signal_handler` refuses SIGCHLD, so it is not used.
         signal.signal(number, pass_to_loop)
     for number in _LEFT_TO_THE_KERNEL:
         if signal.getsignal(number) is signal.SIG_IGN:
@@ -47,4 +47,4 @@ def handled_by(loop: "asyncio.AbstractEventLoop", handler: Callable[[int], None]
     try:
         yield
     finally:
-        hold()  # a late signal must not change the exit status
+        block()  # A late signal must not change the exit status.

@@ -1,4 +1,4 @@
-"""What the steering rules of transparent mode and the agent's own sockets must agree on."""
+"""The socket mark by which the firewall rules of transparent mode know the agent's own connections."""
 
 import socket
 
@@ -6,5 +6,5 @@ MARK = 7711
 
 
 def exempt(sock: socket.SocketType) -> None:
-    """Let this socket reach the app's port. Unmarked, it would be steered back to the agent."""
+    """Let this socket reach the app's port. Without the mark, it would be redirected back to the agent."""
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_MARK, MARK)

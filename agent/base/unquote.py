@@ -2,7 +2,7 @@
 
 
 def unquote(text: str) -> str:
-    """Strip what a shell would have: `docker run --env-file` and many templates pass it on."""
+    """Strip spaces and quotes as a shell would. `docker run --env-file` and many templates leave them."""
     text = text.strip()
     quote, inner = text[:1], text[1:-1].strip()
     if len(text) < 2 or quote not in "'\"" or text[-1] != quote:

@@ -27,7 +27,7 @@ def app_address(text: str) -> Address:
 
 
 def host(text: str) -> str:
-    """An IP address, or a name that can be looked up."""
+    """Return the text if it is an IP address or a valid host name, and raise a ValueError if not."""
     if _as_ip(bare := text.removeprefix("[").removesuffix("]")):
         return bare
     labels = text.removesuffix(".").split(".")
@@ -38,7 +38,7 @@ def host(text: str) -> str:
 
 
 def collide(one: Address, other: Address) -> bool:
-    """Whether these two listeners cannot both be bound."""
+    """Return True if these two listeners cannot both be bound."""
     return one.port == other.port and (_covers(one.host, other.host) or _covers(other.host, one.host))
 
 
@@ -104,7 +104,7 @@ def _is_this_machine(name: str) -> bool:
         return False
     try:
         with socket.socket(socket.AF_INET if address.version == 4 else socket.AF_INET6) as probe:
-            probe.bind((str(address), 0))  # only an address of this machine can be bound
+            probe.bind((str(address), 0))  # Only an address of this machine can be bound.
     except OSError:
         return False
     return True

@@ -32,7 +32,7 @@ _ADDRESS_EXAMPLES = "127.0.0.1:8500, https://[::1]:8501 or unix:///run/consul.so
 
 @dataclass(frozen=True)
 class ConsulEndpoint:
-    """Neither `str` nor `repr` shows a secret."""
+    """Consul's address and credentials. Neither `str` nor `repr` shows a secret."""
 
     host: str = LOOPBACK
     port: int = DEFAULT_PORT
@@ -61,14 +61,14 @@ class ConsulEndpoint:
         return f"{'https' if self.tls else 'http'}://{join_host_port(self.host, self.port)}{self.path_prefix}"
 
     def read_token(self) -> str | None:
-        """The file wins over the variable, unless it is empty. Raises OSError or ValueError."""
+        """Return the token in the file, or else the one in the variable. Raises OSError or ValueError."""
         if not self.token_file:
             return self.token
         with open(self.token_file, encoding="utf-8-sig", errors="replace") as file:
             return _checked_token(file.read(MAX_TOKEN_LENGTH + 1).strip()) or self.token
 
     def ssl_context(self) -> ssl.SSLContext:
-        """Reads the certificate files as they are now. Raises OSError."""
+        """Build a context from the certificate files as they are now. Raises OSError."""
         context = ssl.create_default_context(cafile=self.ca_file, capath=self.ca_path)
         # Python 3.13 would refuse certificates that Consul's CLI accepts.
         context.verify_flags &= ~ssl.VERIFY_X509_STRICT
@@ -87,7 +87,7 @@ class ConsulEndpoint:
 
 
 def read_endpoint(environ: Mapping[str, str]) -> tuple[ConsulEndpoint, list[str]]:
-    """The endpoint, and every problem with its variables. An empty variable counts as unset."""
+    """Return the endpoint, and every problem with its variables. An empty variable counts as unset."""
     values = {name: value for name in VARIABLES if (value := _unquoted(environ.get(name, "")))}
     problems: list[str] = []
 
@@ -123,7 +123,7 @@ def read_endpoint(environ: Mapping[str, str]) -> tuple[ConsulEndpoint, list[str]
 
 
 def _unquoted(text: str) -> str:
-    """Unlike `unquote`, it strips a pair with the same quote inside, as a password may have."""
+    """Strip outer quotes. Unlike `unquote`, do so even if the same quote is inside, as in a password."""
     text = text.strip()
     return text[1:-1].strip() if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"" else text
 

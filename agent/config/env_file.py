@@ -15,7 +15,7 @@ REFERENCE = re.compile(r"\$[{(][A-Za-z_]|(?:^|[\W_])\$[A-Z_]{2}")
 
 
 def read_env_file(path: str) -> tuple[dict[str, str], list[str]]:
-    """The file's variables, and its problems. Other programs' variables in it are left alone."""
+    """Return the file's variables and its problems. Other programs' variables in it are ignored."""
     variables: dict[str, str] = {}
     first_lines: dict[str, int] = {}
     problems = []

@@ -1,4 +1,4 @@
-"""The variables that the agent and its hook commands both go by. It is light, for the hooks' sake."""
+"""Reads the variables for the agent and for its hook commands. It imports little, so hooks start quickly."""
 
 import os
 from collections.abc import Mapping
@@ -11,9 +11,10 @@ PREFIX = "DRAIN_"
 def read_environment(
     env_file: str | None = None, environ: Mapping[str, str] | None = None
 ) -> tuple[dict[str, str], list[str]]:
-    """The environment over `env_file`, and the file's problems. An unreadable file raises a SettingsError.
+    """Return the variables and the env file's problems. The environment wins over the file.
 
-    Names keep their letter case, an empty value counts as none, and DRAIN_ values are unquoted.
+    Names keep their letter case, an empty value counts as unset, and DRAIN_ values are unquoted. A file that
+    cannot be read raises a SettingsError.
     """
     from_file: dict[str, str] = {}
     problems: list[str] = []

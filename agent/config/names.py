@@ -11,7 +11,7 @@ PORT_VARIABLE = re.compile(rf"DRAIN_PORTS__([A-Za-z0-9]+(?:[_-][A-Za-z0-9]+)*)__
 SERVICE_LINK = re.compile(
     r".*_(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT_\d+_(TCP|UDP|SCTP)(_PROTO|_PORT|_ADDR)?)"
 )
-# Likely guesses whose closest spelling is not the setting that was meant.
+# People guess these names, and the closest spelling would not be the setting that they meant.
 GUESSES = {
     "DRAIN_PORT": "DRAIN_LISTEN",
     "DRAIN_ADMIN_PORT": "DRAIN_ADMIN_LISTEN",
@@ -27,7 +27,7 @@ def is_setting(name: str, known: Collection[str]) -> bool:
 
 
 def unknown_variable_warnings(environ: Mapping[str, str], known: Collection[str]) -> list[str]:
-    """A value is never shown: it could be a token under the wrong name."""
+    """Return a warning for each unknown name. It omits the value, which could be a misplaced token."""
     return [
         f"{name} is not a setting and is ignored. The nearest is {_nearest(name.upper(), known)}."
         for name, value in sorted(environ.items())
@@ -36,7 +36,7 @@ def unknown_variable_warnings(environ: Mapping[str, str], known: Collection[str]
 
 
 def _is_link(name: str, value: str) -> bool:
-    """Kubernetes sets these in every pod for a Service named `drain`, or `drain-` anything."""
+    """Return True for a variable that Kubernetes sets in every pod for a Service named `drain-anything`."""
     if name.endswith("_PORT") and value.startswith(("tcp://", "udp://", "sctp://")):
         return True
     return bool(SERVICE_LINK.fullmatch(name))

@@ -1,4 +1,4 @@
-"""The rules between variables: what cannot work together, and what will surprise."""
+"""Checks the settings against each other. A conflict is an error, and a surprise is only a warning."""
 
 import itertools
 import re

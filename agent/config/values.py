@@ -21,7 +21,7 @@ UNIT_SECONDS = {
 }
 MAX_DURATION_HOURS = 7 * 24
 NUMBER = r"(?:[0-9]+(?:\.[0-9]+)?|\.[0-9]+)"
-# RFC 6455 section 7.4, and the IANA registry.
+# These are the codes that RFC 6455 section 7.4 and the IANA registry allow in a Close frame.
 SENDABLE_CLOSE_CODES = (range(1000, 1004), range(1007, 1015), range(3000, 5000))
 MISSPELT_ALPN = r"H2|HTTP/1\.1|(?i:h2c|http/?2(\.0)?|http1(\.1)?)"
 # Consul takes 64 pairs, and the agent adds some of its own.
@@ -153,7 +153,7 @@ def http_url(text: str) -> str:
         url = urlsplit(text if "://" in text else f"http://{text}")
         host(url.hostname or "")
         valid = url.scheme in ("http", "https") and url.port != 0 and text.isprintable() and " " not in text
-    except ValueError:  # its message may quote a password
+    except ValueError:  # The library's message is dropped, because it may quote a password.
         valid = False
     # Without a scheme, only a port tells a host from a path or a mistyped word.
     if not valid or not ("://" in text or url.port):
@@ -187,7 +187,7 @@ def meta(text: str) -> dict[str, str]:
 def _comma_list(text: str) -> list[str]:
     items = next(csv.reader([line(text)], skipinitialspace=True))
     for item in items:
-        if item.count("(") != item.count(")"):  # Traefik's Host(`a`,`b`)
+        if item.count("(") != item.count(")"):  # A tag such as Traefik's Host(`a`,`b`) has been split in two.
             raise ValueError("an item with a comma in it needs the JSON form")
     return [item for item in map(unquote, items) if item]
 
@@ -207,7 +207,7 @@ def _json_pairs(text: str) -> list[tuple[str, str]]:
 
 
 def _json(text: str) -> Any:
-    """Numbers stay as written, so version 1.10 is not 1.1. An object is a tuple of pairs."""
+    """Parse JSON, but keep numbers as text, so that 1.10 is not 1.1. An object is a tuple of pairs."""
     try:
         return json.loads(text, parse_int=str, parse_float=str, object_pairs_hook=tuple)
     except (ValueError, RecursionError):

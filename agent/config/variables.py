@@ -171,7 +171,7 @@ def port_variable(port_name: str, field: str) -> str:
 
 
 def written_ports(settings: Settings) -> dict[str, tuple[str, PortVariables]]:
-    """Each port's name and values, under the prefix of its settings. The main port is first."""
+    """Return each port's name and values, keyed by the prefix of its variables. The main port is first."""
     named = sorted(settings.ports.items(), key=lambda item: (item[0] != MAIN_PORT, item[0]))
     ports = {f"{PREFIX}PORTS__{name.upper()}__": (name, port) for name, port in named}
     has_main = settings.listen or settings.app_address or settings.consul_service or not ports

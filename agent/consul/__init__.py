@@ -1,4 +1,4 @@
-"""Where the instance is offered: Consul, or nowhere."""
+"""Takes the instance in and out of service in Consul, if Consul is used."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class NoDiscovery:
-    """Readiness alone withdraws the instance."""
+    """Stands in when Consul is off. Load balancers then learn of a drain only from the readiness check."""
 
     withdrawal = Withdrawal.NONE
 
@@ -35,7 +35,7 @@ class NoDiscovery:
 
 
 def create_discovery(options: ConsulOptions) -> "Reconciler | NoDiscovery":
-    """Call it inside the running loop. Only a mode that uses py-consul pays for importing it."""
+    """Build the part for this mode, inside the running loop. py-consul is imported only if it is needed."""
     if options.mode == "register":
         from agent.consul.register import Registrar
 

@@ -1,4 +1,4 @@
-"""Adopt mode: Nomad owns the services, and the agent holds them in maintenance to keep traffic away.
+"""Adopt mode: Nomad owns the services, and the agent puts them in maintenance to keep traffic away.
 
 Deregistering would not last, since Nomad puts back what it misses.
 """
@@ -13,7 +13,7 @@ from agent.consul.options import ConsulOptions
 from agent.consul.reconciler import Reconciler, all_of
 from agent.lifecycle.interfaces import Withdrawal
 
-# Tells our maintenance from an operator's, across restarts and versions: never reword it.
+# This text tells the agent's maintenance from an operator's, across restarts and versions. Never reword it.
 OWN_REASON = "drain-agent: draining or not ready"
 CATALOG_SYNC_SECONDS = 1.0
 
@@ -41,7 +41,7 @@ class Adopter(Reconciler):
 
     @property
     def _acts_as_off(self) -> bool:
-        """The job may use Nomad's own service discovery, and no Consul at all."""
+        """Return True if there is nothing to adopt and nobody asked for it. The job may not use Consul."""
         return self._is_optional and not self._services
 
     def _report(self, error: ConsulError) -> None:
@@ -62,13 +62,16 @@ class Adopter(Reconciler):
         await self._read([self._prefix], lambda found: found.service.id.startswith(self._prefix))
         if new := self._services.keys() - known:
             log.info("adopted Nomad's services", services=sorted(self._services[id_].name for id_ in new))
-        elif not known and self._ready:  # a task's services appear only once it runs
+        elif not known and self._ready:  # A task's services appear only once it runs.
             self._warn_of_none("none is registered, or the token may not read it")
         self._forget_replaced()
         return await all_of(self._converge(found) for found in self._local.values())
 
     def _forget_replaced(self) -> None:
-        """An update in place can give a service a new id. One that is just gone may precede a signal."""
+        """Forget a service that an update in place has given a new id.
+
+        A service that is simply gone is kept, because Nomad deregisters just before it sends the stop signal.
+        """
         names = {found.service.name for found in self._local.values()}
         for id_, entry in list(self._entries.items()):
             if id_ not in self._local and entry.state is CatalogState.GONE and entry.service.name in names:
@@ -83,7 +86,7 @@ class Adopter(Reconciler):
         elif self._withdrawn or self._has_been_ready:
             goal, reached, wanted = "in maintenance", reason is not None, OWN_REASON
         else:
-            return True  # a first start is gated by Nomad's own check on /readyz
+            return True  # At the first start, Nomad's own check on /readyz keeps traffic away.
         self._observe(id_, goal, reached)
         if not reached:
             if wanted is None:
@@ -91,12 +94,15 @@ class Adopter(Reconciler):
             await self._write(self._client.set_maintenance(id_, wanted))
             self._reached[id_] = goal
         elif reason is None and await self._is_stuck_in_catalog(found):
-            await self._write(self._client.set_maintenance(id_, OWN_REASON))  # the next round lifts it
+            await self._write(self._client.set_maintenance(id_, OWN_REASON))  # The next round lifts it.
             return False
         return reached
 
     async def _is_stuck_in_catalog(self, found: Registration) -> bool:
-        """Older Consul lifts a maintenance from the catalog with the token that set it, even if revoked."""
+        """Return True if the catalog still shows a maintenance that the agent has lifted.
+
+        Older Consul lifts it there with the token that set it, which fails if that token has been revoked.
+        """
         id_ = found.service.id
         if id_ not in self._lifted_at or time.monotonic() < self._lifted_at[id_] + CATALOG_SYNC_SECONDS:
             return False

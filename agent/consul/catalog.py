@@ -1,4 +1,4 @@
-"""Follows one service instance in Consul's catalog, which is what routers see.
+"""Follows one service instance in Consul's catalog, which is what load balancers see.
 
 The catalog follows the local Consul agent, and the reconciler reads that anyway. So the catalog is
 read only from a local change until it shows the same, and when a withdrawal has to be confirmed.
@@ -22,15 +22,15 @@ from agent.consul.repeater import Repeater, backoff
 FIRST_PAUSE = 0.02
 LONGEST_PAUSE = 30.0
 LONGEST_PAUSE_IN_A_DRAIN = 0.25
-DRAIN_SECONDS = 30.0  # an instance that is still offered after this long is read at the slow pace
+DRAIN_SECONDS = 30.0  # An instance that is still in service after this long is read at the slow pace.
 NODE_HIDDEN = "Consul's catalog hides this node, so no withdrawal can be confirmed: the token needs node:read"
 
 
 class CatalogState(Enum):
     OFFERED = auto()
-    FAILING = auto()  # listed, with a critical check or in maintenance
-    GONE = auto()  # not listed, though the token would be shown it
-    UNKNOWN = auto()  # not read yet, or not listed, which may only be the token's fault
+    FAILING = auto()  # It is listed, with a critical check or in maintenance.
+    GONE = auto()  # It is not listed, although the token may read it.
+    UNKNOWN = auto()  # It has not been read yet, or the token may be why it is not listed.
 
 
 class CatalogEntry:
@@ -39,7 +39,7 @@ class CatalogEntry:
     ) -> None:
         self.service = service
         self.state = CatalogState.UNKNOWN
-        self.is_fresh = False  # the state was read after the latest withdrawal began
+        self.is_fresh = False  # True if the state was read after the latest withdrawal began.
         self._client = client
         self._faults = faults
         self._on_change = on_change
@@ -66,12 +66,12 @@ class CatalogEntry:
             self._reads.wake()
 
     def begin_withdrawal(self) -> None:
-        """Only a read that starts from now on is proof. One that is under way may also be hanging."""
+        """Start a new read. One that began before the withdrawal proves nothing, and may be hanging."""
         self.is_fresh = False
         self._failures, self._pause = 0, FIRST_PAUSE
         self._drain_ends_at = time.monotonic() + DRAIN_SECONDS
-        # The write that withdraws the instance gets the connection first, unless this is the last
-        # chance to see the instance offered.
+        # The write that withdraws the instance gets the connection first. But a withdrawal is confirmed only
+        # for an instance that was seen in service, so if it has not been, this read goes first.
         self._reads.restart(after=FIRST_PAUSE if self.state is CatalogState.OFFERED else 0)
 
     def end_withdrawal(self) -> None:
@@ -99,22 +99,23 @@ class CatalogEntry:
         if state is not self.state or not self.is_fresh:
             self.state, self.is_fresh = state, True
             self._on_change()
-        return None if state is self._local_state and not self._holds_up_a_drain else self._next_pause()
+        return None if state is self._local_state and not self._delays_a_drain else self._next_pause()
 
     @property
-    def _holds_up_a_drain(self) -> bool:
+    def _delays_a_drain(self) -> bool:
         in_doubt = self.state is CatalogState.OFFERED or not self.is_fresh
         return in_doubt and time.monotonic() < self._drain_ends_at
 
     def _next_pause(self) -> float:
-        pause = min(self._pause, LONGEST_PAUSE_IN_A_DRAIN if self._holds_up_a_drain else LONGEST_PAUSE)
+        pause = min(self._pause, LONGEST_PAUSE_IN_A_DRAIN if self._delays_a_drain else LONGEST_PAUSE)
         self._pause = 2 * pause
         return pause
 
     def _is_out_of_date(self, listing: Listing) -> bool:
-        """An answer older than the last one may be from before the registration, so it proves no absence.
+        """Return True if this answer is older than the last, and so may predate the registration.
 
-        An offer is always believed, which also takes up the lower index of a restored Consul.
+        An answer that shows the instance in service is always believed. That also accepts the lower index of
+        a Consul that was restored from a backup.
         """
         return listing.index < self._index and not listing.offered_on.get(self._node or "")
 

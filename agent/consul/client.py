@@ -1,4 +1,4 @@
-"""The one adapter over py-consul: the calls that the agent makes, timed, counted and typed."""
+"""Wraps py-consul: each call that the agent makes gets a time limit, a counter and a typed result."""
 
 import asyncio
 import contextlib
@@ -18,7 +18,7 @@ from agent.consul.transport import Transport
 
 REQUEST_TIMEOUT = 3.0
 CHECK_TTL = 10
-DEREGISTER_AFTER = "1m"  # the least that Consul allows
+DEREGISTER_AFTER = "1m"  # This is the least that Consul allows.
 # Older versions answer 500 for an id that they do not know.
 _UNKNOWN_ID = ("unknown service", "unknown check", "does not have associated ttl")
 _NODE_CHECKS = 'ServiceID == ""'
@@ -32,12 +32,12 @@ class Registration:
     node: str | None
     check_status: str | None
     maintenance_reason: str | None
-    is_failing: bool  # one of its checks is critical, or one of its node's
+    is_failing: bool  # True if one of its checks, or one of its node's, is critical.
 
 
 @dataclass(frozen=True)
 class Listing:
-    """The catalog's entries for one service id: on each node that has it, whether it is offered."""
+    """The catalog's entries for one service id. `offered_on` says on which nodes it is in service."""
 
     index: int
     offered_on: dict[str, bool]
@@ -48,7 +48,7 @@ class _Api(base.Consul):  # type: ignore[misc]  # py-consul ships no types
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
         super().__init__(host="unused", port=0, scheme="http", verify=True)
-        self.token: str | None = None  # py-consul has just read os.environ, which an env file never reaches
+        self.token: str | None = None  # Drop the token that py-consul took from os.environ.
 
     def http_connect(self, *_: object) -> Transport:
         return self._transport
@@ -69,7 +69,7 @@ class ConsulClient:
         await self._transport.close()
 
     def refresh_token(self) -> int:
-        """Take up a rotated token, and return a number that changes with it."""
+        """Read the token again in case it was rotated, and return a number that changes when it does."""
         # A file that is missing or empty is being replaced, so the last token stays.
         with contextlib.suppress(OSError, ValueError):
             token = self._endpoint.read_token()
@@ -79,7 +79,7 @@ class ConsulClient:
         return self._token_serial
 
     async def registrations(self, id_parts: Iterable[str]) -> dict[str, Registration]:
-        """The local agent's services whose id contains one of `id_parts`."""
+        """Return the local Consul agent's services whose id contains one of `id_parts`."""
         parts = [_quoted(part) for part in id_parts]
         async with self._call("services"):
             listed = await self._api.agent.services(" or ".join(f"ID contains {part}" for part in parts))
@@ -92,7 +92,7 @@ class ConsulClient:
             return {service.id: _registration_from(service, checks) for service in services}
 
     async def register(self, service: Service) -> None:
-        """Its check starts out critical, so a registration that lands late draws no traffic."""
+        """Register a service. Its check starts out critical, so a write that lands late draws no traffic."""
         check = Check.ttl(f"{CHECK_TTL}s") | {
             "CheckID": service.check_id,
             "Name": "drain-agent readiness",
@@ -120,7 +120,7 @@ class ConsulClient:
         await self._update("fail", lambda: self._api.agent.check.ttl_fail(service.check_id, note))
 
     async def set_maintenance(self, service_id: str, reason: str | None) -> None:
-        """None lifts it. Consul leaves a maintenance that is already there as it is."""
+        """Set a maintenance, or lift it if `reason` is None. Consul does not replace one that is set."""
         enable = "false" if reason is None else "true"
         await self._update(
             "maintenance", lambda: self._api.agent.service.maintenance(service_id, enable, reason)
@@ -131,7 +131,7 @@ class ConsulClient:
             index, entries = await self._api.health.service(
                 service.name, filter_expr=f"Service.ID == {_quoted(service.id)}"
             )
-            # Not `?passing`: DNS and Envoy still send traffic to an instance with a warning.
+            # `?passing` is not used, because DNS and Envoy still send traffic to an instance with a warning.
             offered_on = {
                 entry["Node"]["Node"].lower(): all(check["Status"] != "critical" for check in entry["Checks"])
                 for entry in entries
@@ -141,7 +141,7 @@ class ConsulClient:
             return Listing(int(index), offered_on, service.maintenance_check_id in check_ids)
 
     async def shows_node(self, node: str) -> bool:
-        """A token without node:read gets empty lists, not an error."""
+        """Return True if the token may read this node. Consul denies that by an empty list, not an error."""
         async with self._call("node"):
             _, checks = await self._api.health.node(node, filter_expr=_NODE_CHECKS)
             return bool(checks)
@@ -165,7 +165,7 @@ class ConsulClient:
             return bool(answer["Allow"])
 
     async def _update(self, operation: str, send: Callable[[], Awaitable[object]]) -> None:
-        """An id that Consul does not know is no fault: the next read shows that it is gone."""
+        """Send a write. An id that Consul does not know is no error: the next read shows that it is gone."""
         async with self._call(operation):
             try:
                 await send()
@@ -194,7 +194,7 @@ class ConsulClient:
 
 
 def _quoted(text: str) -> str:
-    """A string in Consul's filter language, which takes Go's escapes but for an escaped quote."""
+    """Quote a string for Consul's filter language, which takes Go's escapes except an escaped quote."""
     return json.dumps(text, ensure_ascii=False).replace("\\\\", "\\x5c").replace('\\"', "\\x22")
 
 

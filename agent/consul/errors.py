@@ -1,4 +1,4 @@
-"""How Consul can fail, and telling the operator once."""
+"""The ways in which a call to Consul can fail, and a log that reports each of them once."""
 
 import time
 from enum import StrEnum
@@ -13,11 +13,11 @@ log = Logger(__name__)
 class Failure(StrEnum):
     """These are also the values of the metric's `result` label, beside "ok"."""
 
-    UNREACHABLE = "unreachable"  # the request was never sent
+    UNREACHABLE = "unreachable"  # The request was never sent.
     TIMEOUT = "timeout"
-    ERROR = "error"  # a broken connection, a 5xx, a 429, or an answer that is not Consul's
+    ERROR = "error"  # The connection broke, or the answer was a 5xx, a 429 or not Consul's.
     DENIED = "denied"
-    REJECTED = "rejected"  # any other 4xx
+    REJECTED = "rejected"  # The answer was a 4xx that is not covered above.
 
 
 class ConsulError(Exception):
@@ -28,7 +28,7 @@ class ConsulError(Exception):
 
     @property
     def is_refusal(self) -> bool:
-        """Asking again soon will not help."""
+        """Return True if Consul has refused, so that asking again soon will not help."""
         return self.failure in (Failure.DENIED, Failure.REJECTED)
 
     @property
@@ -45,7 +45,7 @@ class ConsulError(Exception):
 
 
 class FaultLog:
-    """One line when a fault begins and one when all is well again, however often it is met or flaps."""
+    """Logs one line when a fault begins and one when all is well again, however often it recurs."""
 
     def __init__(self, address: str) -> None:
         self._address = address
@@ -58,7 +58,7 @@ class FaultLog:
         return next(iter(self._current.values()), None)
 
     def report(self, source: object, headline: str | None, detail: str) -> None:
-        """With no headline the fault shows in the status alone."""
+        """Record a fault. With no headline it is not logged, and shows only in /status."""
         self._current[source] = detail
         if headline and headline not in self._announced and self.warn(headline, error=detail):
             self._announced.add(headline)
@@ -70,7 +70,7 @@ class FaultLog:
             log.info("Consul works again", consul=self._address)
 
     def warn(self, headline: str, **fields: object) -> bool:
-        """Log it, unless it was logged lately."""
+        """Log a warning and return True, unless the same one was logged in the last minute."""
         now = time.monotonic()
         if headline in self._logged_at and now - self._logged_at[headline] < REPEAT_AFTER:
             return False

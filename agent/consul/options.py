@@ -36,9 +36,9 @@ class Service:
 class ConsulOptions:
     mode: Literal["register", "adopt", "off"]
     endpoint: ConsulEndpoint
-    services: tuple[Service, ...] = ()  # to register
-    id_prefix: str = ""  # of the services to adopt
-    is_optional: bool = False  # nobody asked for the mode, so the job may use no Consul at all
+    services: tuple[Service, ...] = ()  # These are the services to register.
+    id_prefix: str = ""  # The ids of the services to adopt begin with this.
+    is_optional: bool = False  # True if the mode was chosen automatically, so the job may not use Consul.
 
 
 def consul_options(settings: Settings) -> ConsulOptions:
@@ -57,7 +57,7 @@ def consul_options(settings: Settings) -> ConsulOptions:
 
 
 def _service(settings: Settings, port: Port, name: str) -> Service:
-    if settings.transparent:  # clients keep using the app's port, on any address
+    if settings.transparent:  # Clients keep using the app's port, on any address.
         host, number = "", port.app_address.port
     else:
         host, number = port.listen.host, port.listen.port
@@ -65,7 +65,7 @@ def _service(settings: Settings, port: Port, name: str) -> Service:
     if chosen := settings.consul_service_id:
         service_id = chosen if port.name == MAIN_PORT else f"{chosen}-{port.name}"
     else:
-        # It is the same after a restart, and differs between replicas that share a Consul agent.
+        # This id is the same after a restart, and differs between replicas that share a Consul agent.
         place = address or settings.nomad_alloc_id or socket.gethostname()
         service_id = re.sub(r"[^A-Za-z0-9_.-]", "-", f"{name}-{place}-{number}")
     meta = settings.consul_service_meta | {ADMIN_PORT_META: str(settings.admin_listen.port)}

@@ -1,4 +1,4 @@
-"""What registering and adopting share: keep Consul as the lifecycle wants it, and trust only reads.
+"""The loop that both Consul modes share. It keeps Consul as the lifecycle wants, and trusts only reads.
 
 A round reads the local Consul agent and writes whatever differs from what is wanted. Only a round
 that finds nothing to change is settled. So a lost reply, a write that lands late and a Consul that
@@ -21,10 +21,10 @@ from agent.consul.repeater import Repeater, backoff
 from agent.lifecycle.interfaces import Withdrawal
 
 INTERVAL = 2.0
-QUICK_INTERVAL = 0.5  # while withdrawn, and while the first offer is expected
-FIRST_OFFER_SECONDS = 30.0
+QUICK_INTERVAL = 0.5  # This applies while withdrawn, and while waiting to enter service.
+ENTRY_SECONDS = 30.0
 CLOSING_INTERVAL = 0.05
-PROMPT_ROUNDS = 4  # a change that takes more rounds of writing than this does not stick
+PROMPT_ROUNDS = 4  # If a change takes more rounds than this, something is undoing it.
 NOT_KEPT = "Consul does not keep what the agent writes: does something else use the same service id?"
 
 
@@ -41,7 +41,7 @@ class Reconciler(ABC):
         self._services: dict[str, Service] = {}
         self._local: dict[str, Registration] = {}
         self._entries: dict[str, CatalogEntry] = {}
-        self._reached: dict[str, str] = {}  # service id -> the goal that Consul last accepted or showed
+        self._reached: dict[str, str] = {}  # By service id, the goal that Consul last accepted or showed.
         self._drifted: set[str] = set()
         self._failures = self._unsettled_rounds = 0
         self._running = self._ready = self._withdrawn = self._seen_offered = False
@@ -53,7 +53,7 @@ class Reconciler(ABC):
 
     @abstractmethod
     async def _reconcile(self) -> bool:
-        """One round. True if Consul was already as wanted."""
+        """Run one round, and return True if Consul was already as wanted."""
 
     def start(self) -> None:
         self._running = True
@@ -120,9 +120,13 @@ class Reconciler(ABC):
         return self._ready and not self._withdrawn
 
     @property
-    def _expects_first_offer(self) -> bool:
-        """Nomad's own check brings it, unannounced. A withdrawal is confirmed only once it has been seen."""
-        is_recent = time.monotonic() < self._ready_changed_at + FIRST_OFFER_SECONDS
+    def _expects_to_enter_service(self) -> bool:
+        """Return True if the instance should soon be in service, but has not been seen so yet.
+
+        Nomad's own check puts it there without telling the agent. The agent must see that happen, or it could
+        not confirm a withdrawal later.
+        """
+        is_recent = time.monotonic() < self._ready_changed_at + ENTRY_SECONDS
         return self._ready and is_recent and bool(self._entries) and not self._seen_offered
 
     def _goal_changed(self) -> None:
@@ -138,7 +142,7 @@ class Reconciler(ABC):
         if self._wants_traffic:
             self._rounds.wake()
         else:
-            self._rounds.restart()  # leaving cannot wait for a request that hangs
+            self._rounds.restart()  # A withdrawal cannot wait for a request that hangs.
 
     def _writes_may_land(self) -> bool:
         return bool(self._writes)
@@ -167,7 +171,7 @@ class Reconciler(ABC):
         self._faults.clear(self)
         self._is_settled = not could_be_overtaken
         if not self._closed:
-            return QUICK_INTERVAL if self._withdrawn or self._expects_first_offer else INTERVAL
+            return QUICK_INTERVAL if self._withdrawn or self._expects_to_enter_service else INTERVAL
         if self._is_settled:
             self._closed.set()
         return CLOSING_INTERVAL
@@ -189,7 +193,7 @@ class Reconciler(ABC):
             entry.follow(self._local.get(id_), token)
 
     async def _write(self, call: Coroutine[Any, Any, None]) -> None:
-        """A write that is on its way outlives an abandoned round, and a new round follows its answer."""
+        """Send a write. If its round is cancelled, it still finishes, and its answer starts a new round."""
         self._has_written = True
         task = asyncio.create_task(call)
         self._writes.add(task)
@@ -204,7 +208,7 @@ class Reconciler(ABC):
     def _write_ended(self, task: asyncio.Task[None]) -> None:
         self._writes.discard(task)
         if not task.cancelled():
-            task.exception()  # nothing awaits an abandoned write, so asyncio would log its error
+            task.exception()  # Nothing awaits an abandoned write, so asyncio would log its error.
 
     def _observe(self, service_id: str, goal: str, reached: bool) -> None:
         """Count a repair when a service had reached its goal, lost it, and has it again."""
@@ -231,7 +235,7 @@ class Reconciler(ABC):
 
 
 async def all_of(steps: Iterable[Awaitable[bool]]) -> bool:
-    """Run them side by side, each to its end, so that one service's trouble holds up no other."""
+    """Run all steps to their end side by side, so that one service's trouble delays no other."""
     results = await asyncio.gather(*steps, return_exceptions=True)
     for result in results:
         if isinstance(result, BaseException):

@@ -8,7 +8,7 @@ from agent.consul.errors import ConsulError
 from agent.consul.options import ConsulOptions, Service
 from agent.consul.reconciler import Reconciler, all_of
 
-LATE_WRITE_WINDOW = 10.0  # how long a registration that got no clear answer is expected to turn up
+LATE_WRITE_WINDOW = 10.0  # A registration that got no clear answer may still land for this long.
 
 log = Logger(__name__)
 
@@ -23,7 +23,7 @@ class Registrar(Reconciler):
         # An operator's maintenance goes when its service does, so it is kept here and put back.
         self._maintenance: dict[str, str] = {}
         self._lost_maintenance: set[str] = set()
-        self._registered_with: dict[str, int] = {}  # service id -> token
+        self._registered_with: dict[str, int] = {}  # By service id, the token's serial number.
         self._in_doubt_until = 0.0
         self._logged: set[str] = set()
         self._last_status: dict[str, str] = {}
@@ -33,7 +33,7 @@ class Registrar(Reconciler):
 
     async def _reconcile(self) -> bool:
         if not self._wants_traffic:
-            # This is what moves traffic, so it waits for no read.
+            # Failing the check is what moves traffic away, so it waits for no read.
             await all_of(self._fail(self._services[id_]) for id_ in self._may_be_passing)
         await self._read(self._services, lambda found: found.service.id in self._services)
         for id_ in self._services:
@@ -60,7 +60,7 @@ class Registrar(Reconciler):
             self._reached.pop(service.id, None)
         self._observe(service.id, "registered", status is not None)
         if status is None:
-            if found is None:  # so if it turns up, this write made it, whatever the reply
+            if found is None:  # If it turns up, this write made it, whatever the reply was.
                 self._registered_with[service.id] = self._client.refresh_token()
             await self._write(self._register(service))
             self._reached[service.id] = "registered"
@@ -83,7 +83,7 @@ class Registrar(Reconciler):
         return status == ("passing" if self._wants_traffic else "critical")
 
     def _has_old_token(self, service: Service) -> bool:
-        """The Consul agent updates the catalog with the token that registered, even once it is revoked."""
+        """Return True if the token has changed. Consul keeps using the one that registered a service."""
         return self._registered_with.get(service.id) != self._client.refresh_token()
 
     async def _remove(self, service: Service) -> bool:
@@ -97,7 +97,7 @@ class Registrar(Reconciler):
         return gone
 
     async def _fail(self, service: Service) -> bool:
-        # It is tried ahead of the read only once, so that its failure cannot block deregistering.
+        # This is tried before the read only once, so that its failure cannot block deregistering.
         self._may_be_passing.discard(service.id)
         await self._write(self._client.fail_check(service, "draining" if self._withdrawn else "not ready"))
         return True

@@ -8,14 +8,14 @@ from collections.abc import Awaitable, Callable
 from agent.base.logs import Logger
 
 FIRST_BACKOFF = 0.1
-MAX_BACKOFF = 2.0  # several tries fit into the check's TTL
-WAKE_DELAY = 0.02  # bounds the rate when something keeps undoing a step's work
+MAX_BACKOFF = 2.0  # Several tries fit into the check's TTL.
+WAKE_DELAY = 0.02  # This limits the rate when something keeps undoing a step's work.
 
 log = Logger(__name__)
 
 
 def backoff(failures: int) -> float:
-    """The pause after so many failures in a row. Jitter keeps a fleet from retrying in step."""
+    """Return the pause after so many failures in a row. Jitter keeps a fleet from retrying in step."""
     return min(FIRST_BACKOFF * 2.0 ** min(failures - 1, 16), MAX_BACKOFF / 1.5) * random.uniform(1, 1.5)
 
 
@@ -40,7 +40,7 @@ class Repeater:
         self._woken.set()
 
     def cancel(self) -> list[asyncio.Task[None]]:
-        """Returns the tasks that have yet to end."""
+        """Cancel the step, and return the tasks that have yet to end."""
         for task in self._tasks:
             task.cancel()
         return list(self._tasks)

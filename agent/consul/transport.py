@@ -24,7 +24,7 @@ from agent.config.consul_variables import ConsulEndpoint
 from agent.consul.errors import ConsulError, Failure
 
 MAX_DETAIL_LENGTH = 240
-LONGEST_TURN = 0.5  # a request that hangs must not hold up a heartbeat or a withdrawal
+LONGEST_TURN = 0.5  # A request that hangs must not delay a heartbeat or a withdrawal for longer.
 
 
 class Transport(HTTPClient):  # type: ignore[misc]  # py-consul ships no types
@@ -54,7 +54,7 @@ class Transport(HTTPClient):  # type: ignore[misc]  # py-consul ships no types
 
     @contextlib.asynccontextmanager
     async def _free_session(self) -> AsyncIterator[aiohttp.ClientSession]:
-        """The kept connection's or, if that stays busy, one whose connection closes after the request."""
+        """Yield the session of the kept connection or, if that stays busy, one for a single request."""
         now = asyncio.get_running_loop().time
         has_turn = False
         with contextlib.suppress(TimeoutError):
@@ -90,7 +90,7 @@ class Transport(HTTPClient):  # type: ignore[misc]  # py-consul ships no types
                     URL(self.uri(path, [*(params or []), *self._scope]), encoded=True),
                     data=data or None,
                     headers=headers,
-                    allow_redirects=False,  # the token goes nowhere else
+                    allow_redirects=False,  # A redirect could send the token elsewhere.
                     ssl=self._ssl_context() if self._endpoint.tls else True,
                     server_hostname=self._endpoint.server_name if self._endpoint.tls else None,
                 ) as response,
@@ -114,7 +114,7 @@ class Transport(HTTPClient):  # type: ignore[misc]  # py-consul ships no types
     delete = partialmethod(_request, "DELETE")
 
     def _ssl_context(self) -> ssl.SSLContext:
-        """Certificates are rotated in place. While they are half written, the last good ones serve."""
+        """Reload the certificates if they have changed. While they are half written, use the old ones."""
         endpoint = self._endpoint
         paths = (endpoint.ca_file, endpoint.ca_path, endpoint.client_cert, endpoint.client_key)
         with contextlib.suppress(OSError):
@@ -126,7 +126,7 @@ class Transport(HTTPClient):  # type: ignore[misc]  # py-consul ships no types
         return self._tls
 
     def _printable(self, text: str, token: str) -> str:
-        """A gateway's error page may quote the request's headers."""
+        """Shorten an error and hide the secrets in it. A gateway's error page may quote our headers."""
         for secret in filter(None, (token, *self._secrets)):
             text = text.replace(secret, "[hidden]")
         return " ".join(text.split())[:MAX_DETAIL_LENGTH]
@@ -138,8 +138,8 @@ def _session(endpoint: ConsulEndpoint, headers: dict[str, str], *, keep_alive: b
         connector=aiohttp.UnixConnector(path, closes) if path else aiohttp.TCPConnector(force_close=closes),
         headers=headers,
         cookie_jar=aiohttp.DummyCookieJar(),
-        timeout=aiohttp.ClientTimeout(),  # the client sets one for each call
-        trust_env=False,  # an app's HTTP_PROXY must not be handed the token
+        timeout=aiohttp.ClientTimeout(),  # `ConsulClient` sets a time limit for each call.
+        trust_env=False,  # The app's HTTP_PROXY must not be handed the token.
     )
 
 

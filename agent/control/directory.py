@@ -1,4 +1,8 @@
-"""The agent's end of the control directory: the only way to command it, guarded by file permissions."""
+"""The agent's end of the control directory, which is the only way to give the agent a command.
+
+File permissions decide who may do so. The launcher is a shell script with no tools, so everything works
+through plain files and FIFOs, which `files.py` lists.
+"""
 
 import asyncio
 import contextlib
@@ -15,9 +19,9 @@ from agent.base.errors import CommandError
 from agent.config.settings import Settings
 from agent.control import files
 
-_STATE_BYTES = 32  # always the same, so that one write replaces it all
+_STATE_BYTES = 32  # The state is padded to this length, so that one write replaces all of it.
 _LONGEST_COMMAND = 64
-_LINE_FOR_EACH_LAUNCHER = b"\n" * 16  # a group may start several of its tasks through one
+_LINE_FOR_EACH_LAUNCHER = b"\n" * 16  # A Nomad group may start several of its tasks through a launcher.
 
 
 class ControlDirectory:
@@ -49,7 +53,7 @@ class ControlDirectory:
     def show(self, phase: str, final: bool) -> None:
         """Publish the agent's state. This needs no new file, so it works on a full disk too."""
         is_drained = phase == "drained"
-        with contextlib.ExitStack() as afterwards:  # its callbacks run last to first, even after a failure
+        with contextlib.ExitStack() as afterwards:  # Callbacks run in reverse, even after a failure.
             if is_drained and self._draining is not None:
                 afterwards.callback(os.close, self._draining)
                 self._draining = None
@@ -62,17 +66,17 @@ class ControlDirectory:
         os.pwrite(self._operator, _padded("drained" * wants_drained), 0)
 
     def show_waiting(self, oldest: list[dict[str, Any]]) -> None:
-        """It holds paths and peers, so only those who may give commands can read it."""
+        """Publish the oldest connections. Only users who may give commands can read their paths."""
         os.close(self._create(files.WAITING, self._writers_mode & 0o644, json.dumps(oldest).encode()))
 
     def release_waiting_launchers(self) -> None:
-        """A launcher that asked for the drain reads one line, and takes it for the drain's end."""
+        """Wake the launchers that asked for the drain. Each takes a line in the FIFO for its end."""
         if self._draining is not None:
             with contextlib.suppress(BlockingIOError):
                 os.write(self._draining, _LINE_FOR_EACH_LAUNCHER)
 
     def reach_launchers(self, *, stop_app: bool) -> bool:
-        """Whether any launcher listens for a hand-over: a FIFO with no reader cannot be opened so."""
+        """Return True if a launcher listens for a hand-over. A FIFO with no reader cannot be opened."""
         flags = os.O_WRONLY | os.O_NONBLOCK | os.O_NOFOLLOW
         try:
             with open(os.open(files.HANDOVER, flags, dir_fd=self._directory), "wb", buffering=0) as fifo:
@@ -143,7 +147,7 @@ class ControlDirectory:
         self._writers_mode = 0o666 if shared else 0o600 | writers | writers << 1
 
     def _create(self, name: str, mode: int, content: bytes = b"", fifo: bool = False) -> int:
-        """Made under another name and moved into place, so that nobody sees it missing or half made."""
+        """Create a file under another name and move it into place, so nobody sees it half made."""
         draft, directory = f".{name}", self._directory
         with contextlib.suppress(FileNotFoundError):
             os.unlink(draft, dir_fd=directory)
@@ -161,7 +165,7 @@ class ControlDirectory:
         return descriptor
 
     def _keep(self, name: str, fifo: bool = False) -> None:
-        """For the files that a launcher goes on using while the agent restarts."""
+        """Create a file only if it is missing, because a launcher keeps it open while the agent restarts."""
         if not os.access(name, os.F_OK, dir_fd=self._directory):
             os.close(self._create(name, self._writers_mode, fifo=fifo))
 

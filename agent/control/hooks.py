@@ -11,7 +11,7 @@ from agent.base.errors import CommandError, SettingsError
 from agent.config.environment import read_environment
 from agent.control import files
 
-_PATIENCE = 3.0  # beyond the agent's own deadline
+_PATIENCE = 3.0  # A command waits this many seconds beyond the agent's own deadline.
 _POLL = 0.02
 _RECHECK_MS = 100
 _DESCRIBE_PATIENCE = 2.0
@@ -44,7 +44,7 @@ def _locate_agent(env_file: str | None) -> tuple[str, int, str]:
 
 
 class _Agent:
-    """Its files are opened first: an agent that exits may take them away."""
+    """A running agent. Its files are opened at once, because an agent that exits may remove them."""
 
     def __init__(self, directory: str) -> None:
         try:
@@ -75,7 +75,7 @@ class _Agent:
         return True
 
     def wait_until_drained(self) -> None:
-        """It waits for the agent to close the FIFO. Any lines in there are for launchers, and must stay."""
+        """Wait for the agent to close the FIFO, but do not read it: any lines in it are for launchers."""
         closing = select.poll()
         closing.register(self._draining, select.POLLHUP)
         # A FIFO that was already closed when we opened it never reports that.
@@ -91,8 +91,8 @@ def _drain(directory: str) -> str:
     agent.send(b"drain operator")
     agent.wait_until_drained()
     if b"drained" not in agent.state:
-        time.sleep(_POLL)  # a dying process closes its files one by one
-        if not agent.send(b""):  # else it was resumed the moment that it was drained
+        time.sleep(_POLL)  # A dying process closes its files one by one.
+        if not agent.send(b""):  # If it still lives, it was resumed the moment that it was drained.
             raise CommandError("the agent ended before it was drained")
     return "drained"
 
@@ -144,7 +144,7 @@ def _status(host: str, port: int, directory: str, as_json: bool) -> str:
 
 
 def _describe(directory: str) -> bytes | None:
-    """The oldest connections. They come through the control directory, so not every caller may have them."""
+    """Return the oldest connections as JSON, or None if this user may not use the control directory."""
     path = f"{directory}/{files.WAITING}"
 
     def version() -> tuple[int, int] | None:

@@ -28,8 +28,8 @@ def main(argv: list[str]) -> int:
 
 
 def _write(path: Path) -> None:
-    """A shell reads its script as it goes, so a file that may be running is replaced, not rewritten."""
-    if path.exists() and not path.is_file():  # such as /dev/stdout, which must stay what it is
+    """Replace the file and never rewrite it, because a running shell reads its script as it goes."""
+    if path.exists() and not path.is_file():  # A device, such as /dev/stdout, must not be replaced.
         path.write_text(script(), encoding="utf-8")
         return
     path = path.resolve()
@@ -37,5 +37,5 @@ def _write(path: Path) -> None:
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         draft = Path(folder, "launcher.sh")
         draft.write_text(script(), encoding="utf-8")
-        draft.chmod(0o755)  # the app's task may run as another user
+        draft.chmod(0o755)  # The app's task may run as another user.
         os.replace(draft, path)

@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 
 log = logs.Logger(__name__)
 
-# With the push, which runs beside it, these fit the 2 s that the platform allows after the deadline.
+# The platform allows 2 s after the deadline. These two fit in that, and the push runs beside the first.
 CONSUL_CLOSE_TIMEOUT = 1.0
 LOG_FLUSH_TIMEOUT = 0.25
 _ADMIN_BACKLOG = 1024
@@ -52,7 +52,7 @@ def run(settings: Settings, command: list[str]) -> NoReturn:
         log.exception("the agent has crashed")
         status = 1
     handler.finish(LOG_FLUSH_TIMEOUT)
-    os._exit(status)  # closing the loop would wait for a hung DNS look-up, past the deadline
+    os._exit(status)  # Closing the loop would wait for a hung DNS lookup, past the deadline.
 
 
 async def _run(settings: Settings, command: list[str], handler: logs.BackgroundHandler) -> int:
@@ -93,7 +93,7 @@ class Agent:
         self._admin_connections = budget.admin_connections
 
     async def start(self, command: list[str], cleanup: contextlib.AsyncExitStack) -> None:
-        """All that can fail comes before the app is started."""
+        """Start the parts. Whatever can fail comes first, so that a failure leaves no wrapped app behind."""
         settings = self._settings
         cleanup.callback(self._relay.close)
         for port in settings.all_ports:
@@ -141,7 +141,7 @@ class Agent:
         endings: list[asyncio.Future[Any]] = [self._finished, self._checks]
         await asyncio.wait(endings, return_when=asyncio.FIRST_COMPLETED)
         if self._checks.done():
-            self._checks.result()  # they never end, but for a fault
+            self._checks.result()  # The checks end only by a bug, which this raises.
         if failure := self._finished.result():
             log.error("giving up", reason=failure)
         self._relay.close()
@@ -153,7 +153,7 @@ class Agent:
         log.info("exiting", status=status)
         return status
 
-    # As the lifecycle's owner.
+    # The lifecycle calls the methods below.
 
     def triggered(self) -> None:
         self._health.check_soon()
@@ -169,12 +169,15 @@ class Agent:
     def state_changed(self) -> None:
         if self._lifecycle.phase is Phase.DRAINED and self._admin:
             self._admin.release_waiters()
-        elif self._lifecycle.phase is Phase.STARTING:  # again, after a resume
+        elif self._lifecycle.phase is Phase.STARTING:  # The instance has been resumed.
             self._health.expect_a_new_app()
         self._commands.publish_state()
 
     def can_stop_app(self) -> bool:
-        """A wrapped app, and one whose launcher has had no signal, stop only when the agent does."""
+        """Return True if a hand-over would reach the app: by a preStop hook, as its parent or by a launcher.
+
+        The last two stop the app only if the agent itself has been told to stop.
+        """
         if self._admin and self._admin.has_waiters:
             return True
         if not self._lifecycle.final:
@@ -202,9 +205,9 @@ class Agent:
         if (needed := self._capabilities) is None:
             return
         if self._supervisor.app:
-            needed |= Capability.KILL  # the app may change to another user
+            needed |= Capability.KILL  # The app may change to another user.
         if any(port.listen.port < 1024 for port in self._settings.all_ports):
-            needed |= Capability.NET_BIND_SERVICE  # a listener is bound again after the app was down
+            needed |= Capability.NET_BIND_SERVICE  # A listener is bound again after the app was down.
         capabilities.keep_only(needed)
 
 

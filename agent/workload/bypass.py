@@ -18,16 +18,16 @@ from agent.base.ports import Address
 
 TABLES = ("/proc/net/tcp", "/proc/net/tcp6")
 _ESTABLISHED, _LISTENING = "01", "0A"
-_BATCH = 200  # rows or descriptors between two turns of the event loop
+_BATCH = 200  # This many rows or descriptors are read before the event loop gets a turn.
 _LOOKUP_TIMEOUT = 1.0
-_NO_OWNER = "0"  # the inode of a socket that has not been accepted yet
+_NO_OWNER = "0"  # This is the inode of a socket that has not been accepted yet.
 
-Ends = tuple[str, str]  # the app's and the client's, each as the kernel's HOST:PORT in hexadecimal
+Ends = tuple[str, str]  # They are the app's and the client's, each as HOST:PORT in hexadecimal.
 
 
 @dataclass
 class _Sockets:
-    """Those on the app's ports, with their inodes."""
+    """The sockets on the app's ports, each with its inode."""
 
     listeners: dict[str, str] = field(default_factory=dict)
     accepted: dict[Ends, str] = field(default_factory=dict)
@@ -43,11 +43,11 @@ async def count_bypassed(app_addresses: Iterable[Address]) -> int:
     # its own was open all along, so if it is missing from that list, it is not the agent's.
     before = await _read_sockets(ports)
     own = await _own_inodes()
-    suspects = _strangers(before, own, app_ends)
-    return len(suspects and suspects & _strangers(await _read_sockets(ports), own, app_ends))
+    suspects = _bypasses(before, own, app_ends)
+    return len(suspects and suspects & _bypasses(await _read_sockets(ports), own, app_ends))
 
 
-def _strangers(sockets: _Sockets, own: set[str], app_ends: set[str]) -> set[Ends]:
+def _bypasses(sockets: _Sockets, own: set[str], app_ends: set[str]) -> set[Ends]:
     # Other processes may have the same port on other addresses, unless the app listens on all of them.
     on_every_address = {
         _port(end)
@@ -81,7 +81,7 @@ async def _read_sockets(ports: set[str]) -> _Sockets:
 async def _rows_naming(ports: set[str]) -> AsyncIterator[str]:
     names_a_port = re.compile(f":({'|'.join(ports)}) ").search
     for table in TABLES:
-        with contextlib.suppress(OSError), open(table) as rows:  # a kernel may have no IPv6
+        with contextlib.suppress(OSError), open(table) as rows:  # A kernel may have no IPv6.
             for number, row in enumerate(rows):
                 if names_a_port(row):
                     yield row
@@ -90,7 +90,7 @@ async def _rows_naming(ports: set[str]) -> AsyncIterator[str]:
 
 
 async def _own_inodes() -> set[str]:
-    """Of the relay's sockets and of the health checks' alike."""
+    """Return the inodes of all of the agent's sockets, both the relay's and the health checks'."""
     inodes = set()
     with os.scandir("/proc/self/fd") as descriptors:
         for number, descriptor in enumerate(descriptors):
@@ -102,20 +102,20 @@ async def _own_inodes() -> set[str]:
 
 
 async def _local_ends(address: Address) -> list[str]:
-    """None for a Unix socket, or for an app on another host, whose sockets cannot be seen from here."""
+    """Return the app's local addresses. A Unix socket or an app on another host gives none."""
     if address.path:
         return []
     lookup = asyncio.get_running_loop().getaddrinfo(address.host, 0, type=socket.SOCK_STREAM)
     ends = []
     for family, *_, place in await asyncio.wait_for(lookup, _LOOKUP_TIMEOUT):
         with contextlib.suppress(OSError), socket.socket(family) as sock:
-            sock.bind(place)  # which only an address of this host allows
+            sock.bind(place)  # Only an address of this host can be bound.
             ends.append(f"{_as_the_kernel_prints(str(place[0]))}:{address.port:04X}")
     return ends
 
 
 def _as_the_kernel_prints(host: str) -> str:
-    """In 32-bit words, each in the machine's byte order."""
+    """Format an address as /proc/net/tcp does: in 32-bit words, each in the machine's byte order."""
     return "".join(f"{word:08X}" for (word,) in struct.iter_unpack("=I", ip_address(host).packed))
 
 

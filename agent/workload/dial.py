@@ -1,4 +1,4 @@
-"""Opens the checks' connections to the app."""
+"""Opens the health checks' connections to the app."""
 
 import asyncio
 import contextlib
@@ -22,10 +22,10 @@ class Inconclusive(Exception):
 
 
 async def connect(address: Address, transparent: bool, *, unseen: bool = False) -> socket.socket:
-    """Waits for as long as the app's queue is full. Raises OSError or Inconclusive.
+    """Connect to the app, waiting for as long as its queue is full. Raises OSError or Inconclusive.
 
-    An `unseen` TCP connection holds back the handshake's last packet. If it is closed at once, it never
-    enters the app's queue, and the app has nothing to accept or to log.
+    An `unseen` TCP connection delays the handshake's last packet. If it is closed at once, it never enters
+    the app's queue, and the app has nothing to accept or to log.
     """
     if address.path:
         with own_shortage_is_inconclusive():
@@ -62,7 +62,7 @@ async def _resolve(address: Address) -> list[tuple[int, str]]:
         try:
             found = await loop.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
         except socket.gaierror:
-            socket.socket().close()  # a resolver that is out of descriptors says that the name is unknown
+            socket.socket().close()  # A resolver with no free descriptor reports an unknown name.
             raise
     return sorted((family, str(sockaddr[0])) for family, *_, sockaddr in found)
 
@@ -93,9 +93,10 @@ async def _connect_tcp(
 
 
 async def _shake_hands(sock: socket.socket, target: tuple[str, int]) -> None:
-    """On loopback the first call finishes the handshake, and the second finds that out with no wait.
+    """Connect without yielding to the event loop if possible, which on loopback it is.
 
-    A wait for a busy loop could outlast the 200 ms for which the kernel holds back the last packet.
+    There the first call finishes the handshake, and the second finds that out. A wait for a busy loop could
+    outlast the 200 ms for which the kernel delays the last packet of an `unseen` connection.
     """
     with contextlib.suppress(BlockingIOError):
         sock.connect(target)
@@ -120,7 +121,7 @@ async def _connect_unix(path: str) -> socket.socket:
         while True:
             try:
                 sock.connect(path)
-            except BlockingIOError:  # a Unix socket whose queue is full fails at once, where TCP would wait
+            except BlockingIOError:  # A full Unix socket fails at once, where TCP would wait.
                 await asyncio.sleep(_FULL_QUEUE_RETRY)
             else:
                 on_failure.pop_all()

@@ -13,9 +13,9 @@ from agent.workload import backlog, dial, probe
 from agent.workload.http_check import HttpCheck, app_check
 from agent.workload.verdict import Verdict
 
-LONGEST_PORT_INTERVAL = 0.4  # a look at a port costs the app nothing
-LONGEST_START_INTERVAL = 0.4  # held clients may be waiting for the app's first pass
-SHORTEST_INTERVAL = 0.1  # while the app is not there, and after a client could not be connected
+LONGEST_PORT_INTERVAL = 0.4  # Checking a port costs the app nothing.
+LONGEST_START_INTERVAL = 0.4  # Under DRAIN_HOLD, clients may be waiting for the app's first pass.
+SHORTEST_INTERVAL = 0.1  # This applies while the app is down, and after a client could not be connected.
 
 
 class TrafficPorts(Protocol):
@@ -25,7 +25,7 @@ class TrafficPorts(Protocol):
 
 
 class HealthMonitor:
-    """`on_result` is told why the app is unhealthy, if it is, and whether all of its ports refuse."""
+    """Runs the checks. `on_result` gets the app's problem, if any, and whether all of its ports refuse."""
 
     def __init__(
         self, settings: Settings, traffic: TrafficPorts, on_result: Callable[[str | None, bool], None]
@@ -44,7 +44,7 @@ class HealthMonitor:
             port.check_soon()
 
     def expect_a_new_app(self) -> None:
-        """A quick restart can fall between two looks at the ports."""
+        """Make the app pass its checks anew, because a quick restart can fall between two port checks."""
         self.check_soon()
         if self._http:
             self._http.forget()
@@ -72,7 +72,7 @@ class _Check(ABC):
         while True:
             self._woken.clear()
             with contextlib.suppress(dial.Inconclusive):
-                await self._look()
+                await self._check_once()
                 self._report()
             await asyncio.sleep(min(SHORTEST_INTERVAL, self._interval))
             if not self.refuses:
@@ -85,8 +85,8 @@ class _Check(ABC):
         self._woken.set()
 
     @abstractmethod
-    async def _look(self) -> None:
-        """Check once, and tell the verdict."""
+    async def _check_once(self) -> None:
+        """Check once, and record the result in `verdict`."""
 
     def _timed_out(self, problem: str, port_names: list[str]) -> None:
         began_at = asyncio.get_running_loop().time() - self._settings.app_check_timeout
@@ -108,7 +108,7 @@ class _PortCheck(_Check):
         self._known_to_listen = False
         super().check_soon()
 
-    async def _look(self) -> None:
+    async def _check_once(self) -> None:
         try:
             async with asyncio.timeout(self._settings.app_check_timeout):
                 host = await self._probe()
@@ -154,11 +154,11 @@ class _HttpCheck(_Check):
             self.forget()
 
     def forget(self) -> None:
-        """An app that comes back is a new one, and must pass the check itself, however long the interval."""
+        """Forget earlier passes. An app that comes back is a new process, and must pass for itself."""
         self.verdict.unreachable("DRAIN_APP_CHECK has not passed since the app came back")
         self.check_soon()
 
-    async def _look(self) -> None:
+    async def _check_once(self) -> None:
         self.refuses, self._socket = False, None
         request = asyncio.create_task(self._request())
         try:

@@ -14,15 +14,15 @@ class HttpCheck:
 
     address: Address
     host_header: str
-    target: str = field(default="/", repr=False)  # its query may hold a secret
+    target: str = field(default="/", repr=False)  # Its query may hold a secret.
     tls: bool = False
     proxy_header: bool = False
     authorization: str | None = field(default=None, repr=False)
-    port_name: str | None = None  # of the traffic port that has the same app address
+    port_name: str | None = None  # It names the traffic port that has the same app address, if any.
 
 
 def path_check(port: Port, path: str, settings: Settings) -> HttpCheck:
-    """A request for `path` that reaches the app as a client's on this port would."""
+    """Return a request for `path` that reaches the app as a client's request on this port would."""
     return HttpCheck(
         address=port.app_address,
         host_header="localhost" if port.app_address.path else str(port.app_address),

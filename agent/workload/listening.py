@@ -1,4 +1,4 @@
-"""Finds an app that listens where transparent mode cannot dial it."""
+"""Finds an app that listens on an address to which transparent mode cannot connect."""
 
 import contextlib
 import struct
@@ -11,7 +11,7 @@ _LISTENING = "0A"
 
 
 def misplaced_listener(port: int) -> str | None:
-    """Why loopback refuses `port` though the app has it open, with the cure. Ask after a refusal."""
+    """Explain why loopback refuses `port` although the app has it open, or return None if it has not."""
     hosts = list(_hosts_listening_on(port))
     if not hosts or any(host.is_unspecified or str(host) in ("127.0.0.1", "::1") for host in hosts):
         return None
@@ -29,7 +29,7 @@ def _hosts_listening_on(port: int) -> Iterator[IPv4Address | IPv6Address]:
             for row in rows:
                 _, local, _, state, *_ = row.split()
                 if state != _LISTENING:
-                    break  # listeners come first, and thousands of connections may follow
+                    break  # Listeners come first, and thousands of connections may follow.
                 host, _, number = local.partition(":")
                 if int(number, 16) == port:
                     yield _address(host)

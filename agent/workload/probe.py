@@ -1,4 +1,4 @@
-"""One look at the app: does a port take connections, and what does a request get. None has a time limit."""
+"""Single checks of the app: a TCP connect, or an HTTP request. The caller sets the time limit."""
 
 import asyncio
 import contextlib
@@ -20,16 +20,16 @@ from agent.workload.listening import misplaced_listener
 _BODY_BYTES = 64 * 1024
 _BODY_WAIT = 0.1
 _CLOSE_WAIT = 1.0
-_NO_TIME_LIMIT = 1e7  # seconds; asyncio insists on a limit for a TLS handshake
+_NO_TIME_LIMIT = 1e7  # asyncio insists on a limit for a TLS handshake, so it gets a huge one.
 _tls_context = cache(unverified_context)
 
 
 async def probe_port(address: Address, transparent: bool) -> str | None:
-    """The IP address that took a connection, if it was TCP. Raises OSError or Inconclusive."""
+    """Connect and hang up. Return the IP address that answered, or raise OSError or Inconclusive."""
     with await dial.connect(address, transparent, unseen=True) as sock:
         try:
             return None if address.path else str(sock.getpeername()[0])
-        except OSError:  # the app has already hung up
+        except OSError:  # The app has already hung up.
             return None
 
 
@@ -40,14 +40,14 @@ def port_failure(address: Address, error: OSError, transparent: bool) -> str:
 
 
 def is_bound(path: str) -> bool:
-    """Whether a process still has this Unix socket open, found out without entering its queue."""
+    """Return True if a process still has this Unix socket open. This does not enter its queue."""
     with dial.own_shortage_is_inconclusive(), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sock:
         # The kernel objects to the wrong type of socket only if there is a socket to compare with.
         return sock.connect_ex(path) == errno.EPROTOTYPE
 
 
 async def http_problem(sock: socket.socket, check: HttpCheck) -> str | None:
-    """What is wrong with the app's answer to `check`, if anything. It closes `sock`."""
+    """Return what is wrong with the app's answer to `check`, if anything, and close `sock`."""
     try:
         status = await request_status(sock, check)
     except OSError as error:
@@ -58,7 +58,7 @@ async def http_problem(sock: socket.socket, check: HttpCheck) -> str | None:
 
 
 async def request_status(sock: socket.socket, check: HttpCheck) -> int:
-    """Sends the GET and closes `sock`. Raises OSError, or ValueError if the answer is not HTTP/1.x."""
+    """Send the GET and close `sock`. Raises OSError, or ValueError if the answer is not HTTP/1.x."""
     async with conversation(sock, check, "http/1.1") as (reader, writer):
         writer.write(_request(check))
         return await _final_status(reader)
@@ -68,7 +68,7 @@ async def request_status(sock: socket.socket, check: HttpCheck) -> int:
 async def conversation(
     sock: socket.socket, check: HttpCheck, alpn: str
 ) -> AsyncIterator[tuple[asyncio.StreamReader, asyncio.StreamWriter]]:
-    """Streams to the app, after the PROXY header and the TLS handshake that `check` asks for.
+    """Yield streams to the app, after the PROXY header and the TLS handshake that `check` asks for.
 
     No HTTP client library can send a PROXY header, or say whether its connection is still queued.
     """
@@ -89,7 +89,7 @@ async def conversation(
         raise
     try:
         yield reader, writer
-        writer.close()  # with TLS's own goodbye, or some servers log an error
+        writer.close()  # This sends TLS's close_notify, without which some servers log an error.
         with contextlib.suppress(OSError):
             await writer.wait_closed()
     finally:
@@ -97,7 +97,7 @@ async def conversation(
 
 
 def _own_proxy_header(sock: socket.socket) -> bytes:
-    """It names the agent as the client, since some servers, such as gunicorn, refuse `PROXY UNKNOWN`."""
+    """Name the agent as the client, since some servers, such as gunicorn, refuse `PROXY UNKNOWN`."""
     if sock.family == socket.AF_UNIX:
         return proxy_header((LOOPBACK, 1), (LOOPBACK, 1))
     return proxy_header(sock.getsockname()[:2], sock.getpeername()[:2])
@@ -119,7 +119,7 @@ async def _final_status(reader: asyncio.StreamReader) -> int:
         status = int(line[2])
         while (await reader.readline()).strip():
             pass
-    with contextlib.suppress(OSError, EOFError):  # read on, or the app logs a reset for each check
+    with contextlib.suppress(OSError, EOFError):  # Read the body, or the app logs a reset for each check.
         async with asyncio.timeout(_BODY_WAIT):
             await reader.readexactly(_BODY_BYTES)
     return status

@@ -1,4 +1,4 @@
-"""The app as a child, and the duties of PID 1."""
+"""Runs the app as the agent's child, and reaps orphans as PID 1 must."""
 
 import asyncio
 import contextlib
@@ -15,10 +15,10 @@ _GROUP_POLL = 0.05
 
 class AppProcess:
     def __init__(self, command: list[str], on_exit: Callable[[], None]) -> None:
-        if sys.platform == "linux":  # orphans come to us even where we are not PID 1, and so get reaped
+        if sys.platform == "linux":  # Orphans then become the agent's children even where it is not PID 1.
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
-        # Its own session, so that a terminal's Ctrl-C reaches only the agent. Ours are close-on-exec, so the
-        # descriptors that it inherits are those that the platform passed in.
+        # The app gets its own session, so that a terminal's Ctrl-C reaches only the agent. The agent's
+        # descriptors are close-on-exec, so the app inherits only those that the platform passed in.
         self._popen = subprocess.Popen(command, start_new_session=True, close_fds=False)
         self._on_exit = on_exit
         self.pid = self._popen.pid
@@ -26,7 +26,7 @@ class AppProcess:
 
     @property
     def exit_status(self) -> int | None:
-        """As a shell would give it."""
+        """Return the app's exit status as a shell would give it, or None while it runs."""
         code = self._popen.returncode
         return code if code is None or code >= 0 else 128 - code
 
@@ -50,7 +50,7 @@ class AppProcess:
             self._on_exit()
 
     def pass_on(self, number: int) -> None:
-        """To the app alone: its workers expect a reload from their parent."""
+        """Signal only the app's main process, because its workers expect a reload to come from it."""
         if self.exit_status is None:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.kill(self.pid, number)
@@ -60,7 +60,7 @@ class AppProcess:
             os.killpg(self.pid, number)
 
     def tell_to_stop(self, number: signal.Signals) -> None:
-        """Only once: many servers take a second signal as an order to drop everything."""
+        """Signal the app's group, but only once: many servers drop everything on a second signal."""
         if not self.was_told_to_stop:
             self.was_told_to_stop = True
             self.signal_group(number)

@@ -1,7 +1,7 @@
-"""What the results of one repeated check add up to. It has no I/O and no clock.
+"""Decides from the results of one repeated check whether the app is healthy. It has no I/O and no clock.
 
 A busy app is not a dead one. Taking it out would move its load onto the other instances, which are as busy,
-until none is left. So silence counts only while the app is silent toward its clients too.
+until none is left. So a check that times out counts only while the app answers no client either.
 """
 
 SILENCES_IN_A_ROW = 3
@@ -9,7 +9,7 @@ SILENCES_IN_A_ROW = 3
 
 class Verdict:
     def __init__(self, failures_in_a_row: int = 1) -> None:
-        self.is_starting = True  # no check has passed since the app was last unreachable
+        self.is_starting = True  # True until a check passes, and again after the app was unreachable.
         self._failures_in_a_row = failures_in_a_row
         self._failures = 0
         self._silences = 0
@@ -19,7 +19,7 @@ class Verdict:
 
     @property
     def problem(self) -> str | None:
-        """Why the app is unhealthy, if it is."""
+        """Return why the app is unhealthy, or None if it is healthy."""
         return self._silence_problem if self._silences >= SILENCES_IN_A_ROW else self._last_answer_problem
 
     def passed(self) -> None:

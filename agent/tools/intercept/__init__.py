@@ -1,1 +1,1 @@
-"""`drain-agent intercept`: the kernel's rules for transparent mode. docs/client-address.md explains them."""
+"""`drain-agent intercept`: installs the kernel's rules that redirect the app's ports to the agent."""

@@ -70,7 +70,7 @@ def _install(diversions: list[Diversion]) -> None:
         routing.check_table_is_free()
         before = routing.installed()
         try:
-            # A steered connection hangs unless its way back is already there.
+            # A redirected connection hangs unless the route for its answers is already there.
             routing.set_ports(before | wanted)
             with _explaining(FIREWALL_FEATURES):
                 firewall.install(diversions)

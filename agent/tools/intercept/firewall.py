@@ -22,7 +22,7 @@ TABLE, CHAIN = "drain_agent", "steer"
 # This is just after destination NAT (-100). A mesh redirects clients to its proxy there, and must come first.
 PRIORITY = -90
 
-_BOTH_FAMILIES = 1  # nft's "inet"
+_BOTH_FAMILIES = 1  # nft calls this "inet".
 _TRANSPORT_HEADER, _DESTINATION_PORT_OFFSET = 2, 2
 _LOCAL_ADDRESS_TYPE = 2
 # The kernel wants result 3 (the address's type) and flag 2 (of the destination). pyroute2 encodes the
@@ -34,7 +34,7 @@ Expression = dict[str, Any]
 
 
 def install(diversions: list[Diversion]) -> None:
-    """The new rules go in before the old ones go out, so no connection slips past in between."""
+    """Add the new rules before removing the old ones, so that no connection slips past in between."""
     with NFTables(nfgen_family=_BOTH_FAMILIES) as nft:
         old = _handles(nft)
         try:
@@ -83,7 +83,7 @@ def _rule(diversion: Diversion) -> list[Expression]:
 
 
 def _match(source: str, what: dict[str, Any], value: bytes, test: Cmp = Cmp.NFT_CMP_EQ) -> list[Expression]:
-    """Load a fact about the packet, and leave the rule unless it passes the test."""
+    """Return expressions that load a fact about the packet, and skip the rule unless it passes `test`."""
     return [
         genex(source, {"dreg": _FIRST, **what}),
         genex("cmp", {"sreg": _FIRST, "op": test, "data": _data(value)}),

@@ -1,4 +1,4 @@
-"""Which connections are steered, and where to."""
+"""Decides which connections are redirected, and to which listener."""
 
 import contextlib
 import socket
@@ -19,7 +19,7 @@ class Diversion:
     family: AddressFamily
     app_port: int
     listen_port: int
-    listen_host: str | None  # None for a listener on every address
+    listen_host: str | None  # It is None for a listener on every address.
 
     def __str__(self) -> str:
         version = "IPv4" if self.family == AF_INET else "IPv6"
@@ -27,7 +27,7 @@ class Diversion:
 
 
 def usable_families() -> list[AddressFamily]:
-    """The agent dials the app on loopback, and many containers have no IPv6 there."""
+    """Return the IP versions that work on loopback, where the app is. Many containers have no IPv6."""
     families = [AF_INET]
     with contextlib.suppress(OSError), socket.socket(AF_INET6) as probe:
         probe.bind((LOOPBACKS[AF_INET6], 0))
@@ -49,7 +49,7 @@ def _listening_on(host: str) -> Iterator[tuple[AddressFamily, str | None]]:
         yield from ((AF_INET, None), (AF_INET6, None))
         return
     try:
-        # The listener also takes the least of a name's addresses, which puts IPv4 first.
+        # The listener picks a name's address in the same way, which puts IPv4 first.
         family, *_, (address, *_) = min(socket.getaddrinfo(host, None, type=socket.SOCK_STREAM))
     except OSError as error:
         raise CommandError(f"cannot look up the listener's host {host}: {error.strerror}", 2) from None

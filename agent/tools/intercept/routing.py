@@ -1,6 +1,6 @@
 """The routes that bring the app's answers back to the agent.
 
-The agent dials from the client's address, so the answers would otherwise leave for the real client.
+The agent connects from the client's address, so the answers would otherwise leave for the real client.
 As `ip` would show them:
 
     rule:   from 127.0.0.1 iif lo ipproto tcp sport 8080 lookup 7712 proto 77
@@ -17,8 +17,8 @@ from agent.base.errors import CommandError
 from agent.tools.intercept.plan import LOOPBACKS
 
 TABLE = 7712
-PRIORITY = 7712  # ahead of the main table's 32766
-OWNER = 77  # the kernel stores this "protocol" with each rule and route, which tells ours from others'
+PRIORITY = 7712  # This is ahead of the main table's 32766.
+OWNER = 77  # The kernel stores this "protocol" with each rule and route, which marks them as ours.
 _LOOPBACK_INDEX = 1
 
 # The family and number of one of the app's ports.
@@ -31,7 +31,7 @@ def installed() -> set[AppPort]:
 
 
 def check_table_is_free() -> None:
-    """Our route takes every address for local, which would break whoever else looked it up."""
+    """Refuse a routing table that is in use. Our route makes every address local, which would break it."""
     with IPRoute() as netlink:
         owners = {rule.get("protocol") for rule in _rules(netlink)}
         owners |= {route["proto"] for route in _routes(netlink)}

@@ -36,10 +36,11 @@ class _Parser(argparse.ArgumentParser):
 
 
 def parse(argv: list[str]) -> tuple[argparse.Namespace, list[Target]]:
-    """Exits with status 2 on bad usage."""
+    """Return the arguments and the targets, or exit with status 2 on wrong usage."""
     parser = _build_parser()
     arguments, unknown = parser.parse_known_intermixed_args(argv)
-    unknown += [text for text in arguments.urls if text.startswith("-")]  # argparse's, if it has a space
+    # argparse takes an option with a space in it for a URL.
+    unknown += [text for text in arguments.urls if text.startswith("-")]
     if unknown:
         name = re.match(r"--[a-z-]*|-\w?|", unknown[0])
         parser.error(f"unknown option {name[0] if name else ''}")

@@ -1,4 +1,4 @@
-"""Every way in which traffic can fail, with its likely reason and its cure."""
+"""Every way in which traffic can fail, with its likely reason and its fix."""
 
 from enum import Enum
 
@@ -108,7 +108,7 @@ class Cause(Enum):
 
 
 class Failure(Exception):
-    """One request or connection that failed. `detail` may hold a server's text, not yet made safe."""
+    """One request or connection that failed. `detail` may hold a server's text, which is not yet escaped."""
 
     def __init__(self, cause: Cause, detail: str) -> None:
         super().__init__(cause.title)

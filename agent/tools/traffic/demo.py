@@ -54,11 +54,11 @@ def main(argv: list[str]) -> int:
 
 
 async def _redeploy_twice(signals: list[int]) -> tuple[Redeploy, Redeploy]:
-    """A signal cancels this, and is added to `signals`."""
+    """Run both redeploys. A signal is added to `signals`, and cancels them."""
     task = asyncio.current_task()
 
     def interrupt(number: int) -> None:
-        if task and not signals:  # a second one must not cut the cleaning up short
+        if task and not signals:  # A second signal must not cut the cleaning up short.
             task.cancel()
         signals.append(number)
 

@@ -12,7 +12,7 @@ class EventCounter:
         return self._has_fields or self._line_start not in (b"", b":")
 
     def feed(self, data: bytes) -> int:
-        """The number of events that `data` completes. Comments are no events."""
+        """Return the number of events that `data` completes. Comments do not count."""
         if self._after_cr:
             data = data.removeprefix(b"\n")
         self._after_cr = data.endswith(b"\r")

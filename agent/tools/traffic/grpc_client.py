@@ -13,8 +13,8 @@ from agent.tools.traffic.causes import Cause, Failure, reset
 from agent.tools.traffic.client import Client
 
 CHANNEL_OPTIONS = [
-    ("grpc.enable_retries", 0),  # the transparent ones too
-    ("grpc.use_local_subchannel_pool", 1),  # or all channels would share one connection
+    ("grpc.enable_retries", 0),  # This turns off gRPC's transparent retries too.
+    ("grpc.use_local_subchannel_pool", 1),  # Otherwise all channels would share one connection.
     ("grpc.enable_http_proxy", 0),
 ]
 HTTP1_HEADERS = {"connection", "content-type", "host", "te", "upgrade"}
@@ -34,7 +34,7 @@ class GrpcClient(Client):
         return self._channel.get_state() is not grpc.ChannelConnectivity.READY
 
     async def converse(self) -> None:
-        """A channel whose connection failed is dropped, since it would fail calls without trying."""
+        """Make calls until the connection fails. The channel is then dropped, as it would not try again."""
         self._channel = self._open_channel()
         async with self._channel:
             check = health_pb2_grpc.HealthStub(self._channel).Check

@@ -24,11 +24,11 @@ class HttpClient(Client):
 
     def _on_connected(self) -> None:
         self.connected()
-        if self._answered:  # the server closed the last connection between requests
+        if self._answered:  # The server closed the last connection between requests.
             self.tally.now.moves += 1
 
     async def _request(self, session: aiohttp.ClientSession) -> bool:
-        """Whether the session is good for another request."""
+        """Send one request, and return True if the session is good for another."""
         began = self.tally.elapsed()
         async with self.awaiting_answer():
             response = await session.request(
@@ -98,7 +98,7 @@ def _protocol(response: aiohttp.ClientResponse) -> ResponseHandler | None:
 
 
 def _ended_by_reset(response: aiohttp.ClientResponse, protocol: ResponseHandler | None) -> bool:
-    """A body of no stated length ends with its connection, and aiohttp takes even a reset for that end."""
+    """Return True if a reset ended a body of no stated length. aiohttp takes that for a proper end."""
     if "Content-Length" in response.headers or "Transfer-Encoding" in response.headers:
         return False
     return protocol is not None and isinstance(protocol.exception(), aiohttp.ClientOSError)

@@ -25,7 +25,7 @@ EXIT_TIMEOUT = 30
 
 
 class Instance:
-    """`agent_settings` are the agent's variables. With None, there is no agent."""
+    """One running instance. `agent_settings` are the agent's variables, or None to run without it."""
 
     def __init__(self, agent_settings: Mapping[str, str] | None) -> None:
         self._agent_settings = agent_settings
@@ -127,11 +127,11 @@ class Instance:
 
 
 def _clean_environment() -> dict[str, str]:
-    """The user's own settings must not reach the demo's agents, which would register in their Consul."""
+    """Return the environment without the user's settings, which could register the demo in their Consul."""
     environment = {
         name: value for name, value in os.environ.items() if not name.upper().startswith(OUR_PREFIXES)
     }
     root = str(Path(__file__).parents[2])
-    if sys.path[0] == root:  # `python -m agent` in a checkout, which -P would hide
+    if sys.path[0] == root:  # This is `python -m agent` in a checkout, which -P would hide.
         environment["PYTHONPATH"] = os.pathsep.join(filter(None, [root, environment.get("PYTHONPATH")]))
     return environment

@@ -13,7 +13,7 @@ from agent.tools.traffic.websocket_client import WebSocketClient
 
 
 def client_class(target: Target) -> type[Client]:
-    """Raises ImportError for a gRPC URL when the extra is missing."""
+    """Return the client for a URL. A gRPC URL raises ImportError if the extra is not installed."""
     if target.kind == "grpc":
         from agent.tools.traffic.grpc_client import GrpcClient
 
@@ -22,7 +22,7 @@ def client_class(target: Target) -> type[Client]:
 
 
 async def run_load(tally: Tally, until: Callable[[], Awaitable[object]]) -> Result:
-    """The result is taken before the clients are stopped, so stopping them counts no failure."""
+    """Send traffic until `until` returns. The result is taken first, so stopping counts no failure."""
     clients = [
         asyncio.create_task(client_class(each.target)(each).run(index / each.target.options.rate))
         for each in tally.targets
@@ -32,7 +32,7 @@ async def run_load(tally: Tally, until: Callable[[], Awaitable[object]]) -> Resu
     try:
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         for task in done:
-            task.result()  # a client ends only by a fault of ours, which must not look like a pass
+            task.result()  # A client ends only by a bug, which must not look like a pass.
         return tally.result()
     finally:
         await stop(*tasks)

@@ -21,7 +21,7 @@ def check(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> Non
 
 
 def write(arguments: argparse.Namespace, figures: object, page: str) -> bool:
-    """Whether every file that was asked for is written."""
+    """Write the files that were asked for, and return True if all of them were written."""
     written = True
     for path, text in ((arguments.json, json.dumps(figures, indent=2) + "\n"), (arguments.html, page)):
         try:
@@ -35,7 +35,7 @@ def write(arguments: argparse.Namespace, figures: object, page: str) -> bool:
 
 
 def _writable(path: str) -> str:
-    """Tries the path and leaves it as it was: an earlier result is kept until there is a new one."""
+    """Check that the path can be written, but keep an earlier result until there is a new one."""
     if path == "-":
         raise argparse.ArgumentTypeError("it takes a file's name; standard output holds the summary")
     try:
@@ -43,7 +43,7 @@ def _writable(path: str) -> str:
             with open(path, "a"):
                 os.unlink(os.path.realpath(path))
         elif os.path.isfile(path) or os.path.isdir(path) or not os.access(path, os.W_OK):
-            open(path, "a").close()  # but not a pipe, whose reader would take this for the end
+            open(path, "a").close()  # A pipe is not tried, as its reader would take this for the end.
     except OSError as error:
         raise argparse.ArgumentTypeError(f"cannot write {printable(path)}: {error.strerror}") from None
     return path

@@ -19,7 +19,7 @@ LOWEST_BAR = 0.2
 
 
 def render(title: str, runs: Mapping[str, Result], lead: str = "") -> str:
-    """Several runs, of the same kinds of traffic, stand side by side on the same scales."""
+    """Return the page. Several runs of the same traffic stand side by side, on the same scales."""
     results = list(runs.values())
     span = max(0.001, *(result.duration_seconds for result in results))
     peaks = [

@@ -15,10 +15,10 @@ from agent.tools.traffic.tally import Tally
 from agent.tools.traffic.target import Options, Target
 from agent.tools.traffic.terminal import Progress
 
-STEADY_SECONDS = 1.25  # of undisturbed traffic, before and after
+STEADY_SECONDS = 1.25  # Traffic runs undisturbed for this long before and after the redeploy.
 ROUTER_LAG = 1.0
-SHUTDOWN_DELAY = 5.0  # about as long as the agent takes, to be fair
-# The defaults, shortened to fit the demo.
+SHUTDOWN_DELAY = 5.0  # To be fair, this is about as long as the agent takes.
+# These shorten the defaults to fit the demo.
 AGENT_SETTINGS = {
     "DRAIN_MIN_DELAY": "2s",
     "DRAIN_SPREAD": "1s",
@@ -41,7 +41,7 @@ class Redeploy:
 
 
 async def redeploy(agent_settings: Mapping[str, str] | None) -> Redeploy:
-    """With no settings there is no agent, and the old instance gets a shutdown delay instead."""
+    """Run one redeploy. With no settings there is no agent, and the old instance gets a delay instead."""
     with Instance(agent_settings) as old, Instance(agent_settings) as new:
         await old.ready()
         await new.ready()
@@ -77,7 +77,7 @@ async def redeploy(agent_settings: Mapping[str, str] | None) -> Redeploy:
         stop_seconds = round(result.marks[-1].seconds - result.marks[0].seconds, 2)
         if agent_settings is None:
             return Redeploy(result, stop_seconds, None)
-        return Redeploy(_held_to_report(result, report := old.report()), stop_seconds, report)
+        return Redeploy(_checked_against_report(result, report := old.report()), stop_seconds, report)
 
 
 async def _all_connected(tally: Tally) -> None:
@@ -87,8 +87,8 @@ async def _all_connected(tally: Tally) -> None:
         await asyncio.sleep(0.05)
 
 
-def _held_to_report(result: Result, report: dict[str, Any]) -> Result:
-    """The agent knows of losses that no client can see."""
+def _checked_against_report(result: Result, report: dict[str, Any]) -> Result:
+    """Fail a run that passed if the agent's report shows losses, which a client cannot always see."""
     forced = sum(counts["forced"] for counts in report["connections"].values())
     if result.passed and (forced or report["undelivered_messages"]):
         verdict = f"the agent reports {forced} forced closes, {report['undelivered_messages']} messages lost"

@@ -1,4 +1,4 @@
-"""The figures of a run. The terminal, the page and the JSON file all show these, and all text is safe."""
+"""The figures of a run, as the terminal, the page and the JSON file show them. No text holds a secret."""
 
 from dataclasses import dataclass
 

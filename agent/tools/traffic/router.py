@@ -1,4 +1,4 @@
-"""The demo's layer-4 router. Like a mesh in TCP mode, it can move only new connections."""
+"""The demo's layer-4 load balancer. Like a mesh in TCP mode, it can move only new connections."""
 
 import asyncio
 import contextlib

@@ -33,7 +33,7 @@ def open_session(client: Client, on_connected: Callable[[], None]) -> aiohttp.Cl
         except (aiohttp.ClientError, OSError) as error:
             raise _explain(error, client.reused) from None
         if client.target.kind == "websocket" and response.status != 101:
-            response.close()  # ws_connect would follow a redirect
+            response.close()  # Otherwise `ws_connect` would follow a redirect.
             if 200 <= response.status < 300:
                 raise Failure(Cause.WRONG_PROTOCOL, f"HTTP {response.status} instead of a WebSocket")
             raise bad_status(response.status)
@@ -58,7 +58,7 @@ def open_session(client: Client, on_connected: Callable[[], None]) -> aiohttp.Cl
 
 
 def _explain(error: Exception, reused: bool) -> Failure:
-    """The errors' own text is left out: it can hold the URL, or pieces of what the server sent."""
+    """Name the cause of an error, but leave out its text, which can hold the URL or the server's data."""
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         return Failure(Cause.TLS, getattr(error.certificate_error, "verify_message", "untrusted certificate"))
     if isinstance(error, aiohttp.ClientConnectorDNSError):
@@ -69,7 +69,7 @@ def _explain(error: Exception, reused: bool) -> Failure:
         return Failure(Cause.UNKNOWN_HOST, "it is neither a name nor a whole IP address")
     if isinstance(error, aiohttp.ClientResponseError):
         return Failure(Cause.WRONG_PROTOCOL, "the answer is not valid HTTP/1.x")
-    if isinstance(error.__cause__, ssl.SSLError):  # TLS 1.3 turns a client down only after the handshake
+    if isinstance(error.__cause__, ssl.SSLError):  # TLS 1.3 refuses a client only after the handshake.
         return Failure(Cause.TLS, error.__cause__.reason or "the server ended the session")
     return reset(reused, "closed before the answer")
 

@@ -14,7 +14,7 @@ from agent.tools.traffic.target import Target
 FIRST_STEP = 0.1
 MOST_STEPS = 240
 MOST_DETAILS = 3
-LATENCY_RATIO = 1.02  # between neighbouring buckets, and so the percentiles' precision
+LATENCY_RATIO = 1.02  # Each latency bucket is this much wider than the last, which sets the precision.
 OVERDUE = 1.0
 
 
@@ -37,7 +37,7 @@ class Timeline:
 class TargetTally:
     def __init__(self, target: Target, elapsed: Callable[[], float]) -> None:
         self.target = target
-        self.kind = target.kind  # an http URL may turn out to be an event stream
+        self.kind = target.kind  # An http URL may turn out to be an event stream.
         self.clients_connected = 0
         self.failures: dict[Cause, Failures] = {}
         self.waiting_since: dict[object, float] = {}
@@ -71,7 +71,7 @@ class TargetTally:
             group.details = list(dict.fromkeys([*group.details, self.target.quote(failure.detail)]))
 
     def result(self, duration: float) -> TargetResult:
-        """A copy, which nothing that happens later changes."""
+        """Return the figures as a copy, which nothing that happens later changes."""
         self.timeline.at(duration)
         shares = {"p50": 0.5, "p99": 0.99, "max": 1.0} if self._latencies else {}
         return TargetResult(

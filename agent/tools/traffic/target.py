@@ -1,4 +1,4 @@
-"""What to send and where, and how to speak of it without its secrets."""
+"""Describes what to send and where, and hides the secrets in it when it is shown."""
 
 import re
 import ssl
@@ -10,7 +10,7 @@ from yarl import URL
 from agent.base.basic_auth import basic_authorization
 from agent.base.printable import printable
 
-# Scheme: the kind of traffic, and whether it is under TLS.
+# Each scheme gives the kind of traffic, and whether it uses TLS.
 SCHEMES = {
     "http": ("http", False),
     "https": ("http", True),
@@ -30,20 +30,20 @@ SHORTEST_EMBEDDED_SECRET = 6
 @dataclass(frozen=True)
 class Options:
     connections: int = 10
-    rate: float = 100  # a second, over all of one URL's connections
+    rate: float = 100  # This many are sent a second, over all of one URL's connections.
     timeout: float = 10
     method: str = "GET"
     body: bytes | None = None
     headers: tuple[tuple[str, str], ...] = ()
     message: str | None = None
     expected: frozenset[int] = frozenset()
-    authorities: str | None = None  # PEM
+    authorities: str | None = None  # This is the text of a PEM file.
     insecure: bool = False
 
 
 class Target:
     def __init__(self, text: str, options: Options) -> None:
-        """Raises ValueError, which never quotes `text`: a URL that cannot be read cannot be redacted."""
+        """Parse a URL. A ValueError never quotes it, since secrets cannot be found in a broken URL."""
         self.options = options
         self._given = _parse(text)
         self.kind, self.secure = SCHEMES[self._given.scheme]
@@ -60,7 +60,7 @@ class Target:
 
     @cached_property
     def label(self) -> str:
-        """The URL without its user, password and query values."""
+        """Return the URL without its user, password and query values."""
         url = self._given
         query = "&".join(
             f"{pair.partition('=')[0]}={HIDDEN}" if pair.partition("=")[2].strip("=") else HIDDEN

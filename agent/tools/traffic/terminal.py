@@ -19,7 +19,7 @@ RED, GREEN = 31, 32
 
 
 def say(stream: TextIO, text: str) -> None:
-    """A reader that has gone, as `tee` has after Ctrl-C, must not cost the files or the exit status."""
+    """Write text, even if the reader has gone, as `tee` has after Ctrl-C. The result files still follow."""
     try:
         stream.write(encodable(text, stream))
         stream.flush()
@@ -50,7 +50,7 @@ class Progress:
         say(self._stream, f"{self._clear}{self._tally.elapsed():6.1f}s  {text}\n")
 
     async def show(self) -> None:
-        """Runs until it is cancelled."""
+        """Show the progress until this is cancelled."""
         next_line = 1.0
         try:
             while True:
@@ -95,7 +95,7 @@ def summary(result: Result, stream: TextIO) -> str:
 
 
 def caveats(result: Result) -> list[str]:
-    """What weakens a verdict without overturning it."""
+    """Return the facts that weaken a verdict without overturning it."""
     texts = []
     if unanswered := sum(target.unanswered for target in result.targets):
         texts.append(f"Not counted: {unanswered:,} still unanswered after more than 1 s when the run ended.")
@@ -110,7 +110,7 @@ def when(group: Failures) -> str:
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
-    """The first column to the left, the others to the right."""
+    """Lay out a table, with the first column aligned to the left and the others to the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
         "   ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip() for row in rows

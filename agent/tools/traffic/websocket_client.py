@@ -53,7 +53,7 @@ class WebSocketClient(Client):
             raise Failure(Cause.WRONG_PROTOCOL, "the WebSocket handshake is not valid") from None
 
     async def _receive(self, socket: aiohttp.ClientWebSocketResponse) -> tuple[int, str]:
-        """The code and reason of the server's Close."""
+        """Read until the server's Close, and return its code and reason."""
         while True:
             try:
                 message = await socket.receive(PING_INTERVAL + self.options.timeout)
@@ -85,5 +85,5 @@ class WebSocketClient(Client):
 
 
 def _ignoring_closed() -> contextlib.suppress:
-    """Only the receiver judges an ending: a Close frame may still be waiting for it."""
+    """Ignore a failed send. Only the receiver judges an ending, as a Close frame may be waiting for it."""
     return contextlib.suppress(aiohttp.ClientError, OSError)

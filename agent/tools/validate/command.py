@@ -29,7 +29,7 @@ def main(argv: list[str]) -> int:
             print(_printable(f"drain-agent: {problem}"), file=sys.stderr)
         return 2
     signals: list[int] = []
-    results = list(check_steering(settings))  # pyroute2 cannot be called inside an event loop
+    results = list(check_steering(settings))  # pyroute2 cannot be called inside an event loop.
     try:
         results += asyncio.run(_examine(settings, command, signals))
     except asyncio.CancelledError:
@@ -56,7 +56,7 @@ def _parse(argv: list[str]) -> tuple[str | None, list[str]]:
 
 
 async def _examine(settings: Settings, command: list[str], signals: list[int]) -> list[Result]:
-    """A signal cancels this, so that a started app is stopped too, and is added to `signals`."""
+    """Run the checks. A signal is added to `signals` and cancels them, which stops a started app too."""
     task = asyncio.current_task()
 
     def interrupt(number: int) -> None:
@@ -92,5 +92,5 @@ def _checks(settings: Settings, results: list[Result]) -> Iterator[str]:
 
 
 def _printable(line: str) -> str:
-    """Names and errors come from users and servers, and must not steer the terminal."""
+    """Escape a line. Names and errors come from users and servers, and must not control the terminal."""
     return encodable(printable(line), sys.stdout)

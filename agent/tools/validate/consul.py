@@ -1,4 +1,4 @@
-"""Whether Consul will do what the settings ask of it, found out by reading only."""
+"""Checks that Consul will do what the settings ask of it, without writing anything."""
 
 from agent.consul.client import ConsulClient, Registration
 from agent.consul.errors import ConsulError, Failure

@@ -18,7 +18,7 @@ from agent.tools.validate.result import Result
 from agent.workload import dial, probe
 from agent.workload.http_check import HttpCheck, app_check, path_check
 
-# It is how servers answer a PROXY header that they do not expect, or plain text on a TLS port.
+# Servers answer so to a PROXY header that they do not expect, or to plain text on a TLS port.
 BAD_REQUEST = "answers a GET with 400"
 TLS_ALERT = "speaks TLS, but refuses the agent"
 SPEAKS_HTTP2 = "speaks HTTP/2"
@@ -58,7 +58,7 @@ async def send_request(port: Port, settings: Settings) -> list[Result]:
 async def _wrong_offer(
     subject: str, port: Port, way: HttpCheck, answer: str, settings: Settings
 ) -> Result | None:
-    """The agent translates nothing, so the app must speak what clients pick from its offer."""
+    """Return a problem if ALPN offers clients a protocol that the app lacks. The agent translates none."""
     if not port.tls or (port.app_tls and not port.tls_alpn):
         return None
     variable, offer = port_variable(port.name, "TLS_ALPN"), port.tls_alpn or ("http/1.1",)
@@ -92,7 +92,7 @@ def _mismatches(subject: str, port: Port, as_set: HttpCheck, works: HttpCheck) -
 
 
 async def _answer_to(way: HttpCheck, settings: Settings, asks: Sequence[_Ask] = ()) -> str | None:
-    """What the app did, if it understood. A gRPC server speaks only HTTP/2, so that is tried too."""
+    """Describe the app's answer, or return None. A gRPC server speaks only HTTP/2, so that is tried too."""
     for ask in asks or (_ask_in_http1, _ask_in_http2):
         with contextlib.suppress(OSError, ValueError, EOFError, dial.Inconclusive):
             try:
@@ -121,6 +121,6 @@ async def _ask_in_http2(way: HttpCheck, transparent: bool) -> str:
             header = await reader.readexactly(frames.HEADER_BYTES)
             if header == frames.frame(frames.SETTINGS, frames.ACK, 0):
                 return SPEAKS_HTTP2
-            if any(header[-4:]):  # no stream has been opened, so no frame can name one
+            if any(header[-4:]):  # No stream has been opened, so no frame can name one.
                 raise ValueError("not HTTP/2")
             await reader.readexactly(int.from_bytes(header[:3]))

@@ -1,4 +1,4 @@
-"""Checks that `intercept` has been run. Without it clients are served, but none passes the agent."""
+"""Checks that `intercept` has been run. Without it clients are served, but they all bypass the agent."""
 
 from collections.abc import Iterator
 
@@ -14,7 +14,7 @@ _FIX = "Run `drain-agent intercept` with these settings, in the app's network."
 
 
 def check_steering(settings: Settings) -> Iterator[Result]:
-    """It goes by the routing rules, since reading the firewall's takes NET_ADMIN."""
+    """Check the routing rules only, because reading the firewall's rules takes NET_ADMIN."""
     if not settings.transparent:
         return
     try:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from agent.config.settings import Settings
 from agent.lifecycle import timing
 
-NOMAD_MAX_KILL_TIMEOUT = 30  # the default of a client's max_kill_timeout
+NOMAD_MAX_KILL_TIMEOUT = 30  # This is the default of a Nomad client's max_kill_timeout.
 
 
 def timeline(settings: Settings) -> Iterator[str]:

@@ -33,7 +33,8 @@ async def try_app(command: list[str], settings: Settings) -> list[Result]:
             results.append(await _stop(app, settings))
         return results
     finally:
-        # After an interrupt, or an exit that left workers behind. A second interrupt kills them at once.
+        # Processes are left after an interrupt, or if the app exited before its workers. A second interrupt
+        # kills them at once.
         if not app.group_is_gone:
             await _stop(app, settings)
 
