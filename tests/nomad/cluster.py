@@ -56,9 +56,10 @@ class Cluster(Job):
             change(group)
         self.nomad.api("POST", "/v1/jobs", {"Job": job})
 
-    def deploy_plain(self, version, *, count, inject=(), change=None, **app_options):
+    def deploy_plain(self, version, *, count, inject=(), change=None, in_task="", **app_options):
         """Submit a job written without the agent: injected with these flags, or as it is for None."""
         text = PLAIN_JOB.read_text().replace("count = 2", f"count = {count}")
+        text = text.replace("      config {", f"      {in_task}\n      config {{")
         path = self.nomad.folder / "plain.nomad.hcl"
         path.write_text(text)
         if inject is not None:

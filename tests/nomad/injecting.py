@@ -35,7 +35,7 @@ class Injected:
         status, self.text, self.notes = run(text, *flags)
         assert status == 0, self.notes
         assert uninject(self.text).text == uninject(text).text
-        assert run(self.text)[1] == run(self.text, *flags)[1] == self.text
+        assert all(run(self.text, *again)[1] == self.text for again in {(), tuple(flags)})
         (job,) = (JsonFile if text.startswith("{") else HclFile)(self.text).jobs
         self.group = job.first("group")
         self.tasks = {task.label: task for task in self.group.all("task")}

@@ -153,6 +153,11 @@ def inspection(name="shop:1", **config):
 
 
 SAMPLES = {
+    "connect native": (changed(DOCKER, HTTP_CHECK, "connect { native = true }"), []),
+    "a service that names a static port by its number": (
+        changed(STATIC_ON_HOST, 'port = "http"', "port = 80"),
+        [],
+    ),
     "the image's own command": (NO_COMMAND, ["--inspect", inspection(Cmd=["sh", "-c", "shop ${PORT}"])]),
     "a static port that Docker maps": (STATIC_ON_HOST, []),
     "check_restart on the service": (RESTARTED_BY_CHECKS, []),

@@ -188,7 +188,12 @@ ADVICE = [
     refusal(
         "which the group does not have", changed(DOCKER, 'port = "http"', 'port = "web"'), IN_THE_NETWORK
     ),
-    refusal("has no network block", changed(CONNECT, "network {", "other {"), edit("other", "network")),
+    refusal(
+        "sidecar needs a network",
+        changed(CONNECT, 'mode = "bridge"', "# here"),
+        put_the_printed_line("# here"),
+    ),
+    refusal("is part of a template", changed(DOCKER, 'job "shop"', 'job "${name}"'), instead(DOCKER)),
     refusal("has no variable for the port", DOCKER.replace('"http" ', '"a.b" '), instead(DOCKER)),
     refusal(
         "network_mode",

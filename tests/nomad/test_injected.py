@@ -2,14 +2,18 @@
 
 import socket
 import ssl
+import time
 from datetime import datetime
 
 import pytest
 import trustme
+import yaml
 
 from tests.nomad.cluster import WEBSOCKETS
-from tests.support.net import wait_until
+from tests.support.agent import COMMAND
+from tests.support.net import accepts, wait_until
 from tests.support.nomad import SECOND, task
+from tests.support.prometheus import CONFIGS, Prometheus
 
 pytestmark = [pytest.mark.nomad, pytest.mark.timeout(240)]
 NO_HOLD = ["--set=DRAIN_HOLD=off"]
@@ -119,3 +123,25 @@ def test_the_agent_ends_tls_with_a_template_of_its_own_and_follows_its_changes(c
     store_certificate(2041)
     wait_until(lambda: served_year() == "2041", timeout=60)
     assert "Restarting" not in allocation.events("drain-agent")
+
+
+def test_the_shipped_prometheus_configuration_finds_the_agent_and_validate_has_no_warning(cluster, tmp_path):
+    (allocation,) = cluster.start_plain(count=1, inject=NO_HOLD)
+    config = yaml.safe_load((CONFIGS / "prometheus/consul.yml").read_text())
+    agents = config["scrape_configs"][0]
+    agents["consul_sd_configs"][0]["server"] = cluster.consul.address
+    with Prometheus(tmp_path, config | {"scrape_configs": [agents]}) as prometheus:
+        (found,) = wait_until(lambda: prometheus.query('drain_agent_phase{phase="serving"} == 1'), timeout=60)
+    assert (found["app"], found["instance"]) == ("web", f"127.0.0.1:{allocation.ports['drain']}")
+    checks = cluster.nomad.cli(
+        "alloc", "exec", "-i=false", "-task=drain-agent", allocation.id, COMMAND, "validate"
+    )
+    assert ("ok " in checks, "warn " in checks) == (True, False), checks
+
+
+def test_the_port_answers_for_the_whole_of_the_tasks_shutdown_delay(cluster):
+    (allocation,) = cluster.start_plain(count=1, in_task='shutdown_delay = "8s"')
+    stopped_at = time.monotonic()
+    cluster.nomad.cli("job", "stop", "-detach", "web")
+    wait_until(lambda: not accepts(allocation.ports["drain_web_http"]) or time.sleep(0.5), timeout=60)
+    assert time.monotonic() - stopped_at >= 8

@@ -64,6 +64,8 @@ class Group:
             return next(spelled, port)
         if port.isdigit() and self.has_own_network:
             return next((label for label in self.ports if port == self.inner_number(label)), port)
+        if port.isdigit():
+            return next((label for label, each in self.ports.items() if port == each.text("static")), port)
         return port
 
     def inner_number(self, label: str) -> str | None:
@@ -89,6 +91,11 @@ class Group:
             raise self.refusal(
                 "the app's network_mode puts it in a network that the agent would not share.",
                 'Remove network_mode, and set `mode = "bridge"` in the group\'s network block.',
+            )
+        if not self.has_own_network and any(map(sidecar_of, self.stanza.all("service"))):
+            raise self.refusal(
+                "a Connect sidecar needs a network that is the group's own.",
+                'Set `mode = "bridge"` in the group\'s network block.',
             )
         for task in self.tasks:
             if task is not self.app and self.known(task, "leader") == "true":

@@ -12,7 +12,9 @@ from agent.inject.refusal import RefusalError
 MAX_CHARACTERS = 2 * 1024 * 1024
 MAX_DEPTH = 64
 MARK = "drain-agent"
-_RENDER_FIRST = "Render it first, as with `nomad-pack render` or `levant render`, and pass the result."
+_RENDER_FIRST = (
+    "Render it first, as with `nomad-pack render`, `levant render` or Terraform, and pass the result."
+)
 _TEMPLATE_ACTION = re.compile(r"(\[\[|\{\{)-? *(\.\w|(var|template|if|range|with) )")
 
 
@@ -92,6 +94,8 @@ def refuse_unrendered(block: Block) -> None:
     for item in block.items:
         if isinstance(item, Block) and item.kind != "template":
             _refuse_action(item.label, item.line)
+            if "${" in item.label:  # HCL has no variables in a label, so Terraform was meant to fill it in.
+                raise _unrendered(item.line)
             refuse_unrendered(item)
         elif isinstance(item, Attribute) and not item.value.text.startswith("<<"):
             _refuse_action(item.value.text, item.line)
@@ -100,7 +104,11 @@ def refuse_unrendered(block: Block) -> None:
 def _refuse_action(text: str, line: int) -> None:
     # Only square brackets count here: Docker's log tags and Traefik's rules have {{ .Name }} of their own.
     if any(action[1] == "[[" for action in _TEMPLATE_ACTION.finditer(text)):
-        raise RefusalError(f"Line {line} is part of a template that is not rendered.", _RENDER_FIRST)
+        raise _unrendered(line)
+
+
+def _unrendered(line: int) -> RefusalError:
+    return RefusalError(f"Line {line} is part of a template that is not rendered.", _RENDER_FIRST)
 
 
 def refuse_deep_nesting(text: str) -> None:

@@ -15,7 +15,6 @@ Users' files hold these records, so a later version must go on reading them.
 """
 
 import json
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -47,11 +46,9 @@ def differences(old: Node, new: Any, path: tuple[Any, ...] = ()) -> Iterator[tup
 def undo(group: Node, record: list[Entry]) -> list[Edit]:
     edits = []
     removals: dict[int, tuple[Node, set[Key]]] = {}
-    removed = defaultdict[int, set[Key]](set)
 
     def remove(container: Node, keys: set[Key]) -> None:
-        removals[container.start] = (container, removed[container.start])
-        removed[container.start] |= keys
+        removals.setdefault(container.start, (container, set()))[1].update(keys)
 
     for entry in record:
         *steps, last = entry["path"]

@@ -34,7 +34,7 @@ class Editor:
 
     def add(self, parent: Block, lines: list[str]) -> None:
         """Put one attribute or block at the end of `parent`. A task gets a blank line before it."""
-        gap = [""] if lines[0].startswith("task ") else []
+        gap = [""] if lines[0].startswith('task "') else []
         self._additions[parent] += [*gap, f"{lines[0]} {ADDED}", *lines[1:]]
 
     def set(self, block: Block, name: str, value: str) -> None:

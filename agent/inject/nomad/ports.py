@@ -158,8 +158,7 @@ def _registered(route: Route) -> str:
 
 
 def _add_port(group: Group, label: str, attributes: dict[str, Value], number: int, like: Route) -> Add:
-    if not group.network:
-        raise group.refusal("it has no network block.", 'Give it `network { mode = "bridge" }`.')
+    assert group.network, "a group with a route has a port or a network of its own"
     if label in group.ports:
         raise group.refusal(
             f'the agent needs the label "{label}" for a port.', "Give that port another label."

@@ -114,7 +114,8 @@ def _why_not_through(group: Group, service: Stanza, name: str) -> str | None:
         return None
     if group.transparent_proxies:
         return _MESH_ONLY
-    is_inside = group.known(service, "address_mode").startswith(("alloc", "driver"))
+    mode = group.known(service, "address_mode")
+    is_inside = mode == "driver" or (mode.startswith("alloc") and group.has_own_network)
     return _OUTSIDE if name.isdigit() and not is_inside else None
 
 

@@ -30,6 +30,7 @@ def add(
             yield from ports.lead_to_agent(group, route, number)
         yield from checks.add_readiness(group, route, move=moves_checks, transparent=options.transparent)
     yield from ports.add_admin_port(group, routes, planned.admin_port)
+    yield from _name_the_only_task(group)
     if group.known(group.app, "leader") == "true":
         yield Set(group.app, "leader", False)
     if has_launcher:
@@ -50,6 +51,17 @@ def add(
     yield Add(group.stanza, agent)
     _say_what_the_nodes_need(group, options, before.templates)
     _say_what_an_upgrade_changes(group, options, before)
+
+
+def _name_the_only_task(group: Group) -> Iterator[Change]:
+    """Nomad takes these services for those of a group's only task, and the group is about to have more."""
+    for service in group.stanza.all("service"):
+        is_native = (connect := service.first("connect")) and connect.text("native", "false") != "false"
+        has_script = any(
+            each.text("type") == "script" and "task" not in each for each in service.all("check")
+        )
+        if (is_native or has_script) and "task" not in service and len(group.tasks) == 1:
+            yield Set(service, "task", group.app.label)
 
 
 def _plan(group: Group, routes: list[Route], options: Options, holds: bool, check: AppCheck | None) -> Plan:
