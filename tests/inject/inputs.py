@@ -378,8 +378,8 @@ REFUSED = {
 }
 
 NOTED = {
-    "no Service": case([workload()], "No Service of its", becomes(*beside())),
-    "a Service by number": case([workload(), service(8080)], "now targets the name", becomes(*beside())),
+    "no Service": case([workload()], "Its Service is not", becomes(*beside())),
+    "a Service by number": case([workload(), service(8080)], "targetPort is now", becomes(*beside())),
     "another container": case(
         [workload(container(), container("db", None)), service()], "also-hold", annotate
     ),
@@ -401,6 +401,12 @@ NOTED = {
     ),
     "an undeclared port": case(
         [workload(), service("http", 8443)], "ready only once", annotate, first_install=True
+    ),
+    "an address in transparent mode": case(
+        [workload(container(env=[pod_address("POD_IP")]))],
+        "listens on 0.0.0.0",
+        becomes(workload()),
+        transparent=True,
     ),
     "Istio": case(annotated({"sidecar.istio.io/inject": "true"}), "Istio's proxy", annotate),
     "Istio by namespace": case(

@@ -194,6 +194,19 @@ def test_an_exporter_beside_the_app_is_not_taken_for_it():
     assert result.containers["web"]["lifecycle"] == {"preStop": WAIT}
 
 
+def test_the_container_that_the_pods_label_names_is_the_app():
+    two = workload(container("etcd", None), container(port=None))
+    assert "lifecycle" in Injected(two, service(443), first_install=True).containers["web"]
+
+
+@pytest.mark.parametrize("target", ["http", 8080])
+def test_helms_test_pod_is_left_alone_though_the_service_selects_it(target):
+    test = with_labels(
+        workload(container("wget", None), kind="Pod", name="test", restartPolicy="Never"), app="web"
+    )
+    assert Injected(workload(), service(target), test).objects[2] == test
+
+
 def test_prometheus_is_told_the_port_that_it_scraped():
     scrape = {"prometheus.io/scrape": "true"}
     result = Injected(with_pod_annotations(workload(), scrape), with_annotations(service(), scrape))

@@ -5,6 +5,7 @@ The objects are changed as data (wiring.py), and the differences are then splice
 
 from collections import defaultdict
 from dataclasses import replace
+from itertools import filterfalse
 
 from agent.inject.edits import Result
 from agent.inject.kubernetes import annotations, commands, port_names, record, routes, services, wiring
@@ -37,11 +38,12 @@ def inject(text: str, options: Options) -> Result:
     _check_shared_services(manifest, neighbours, changes)
     for change in dict.fromkeys(changes):
         services.apply(change)
-        if isinstance(change, services.Retarget) and not options.first_install:
-            notes.append(
-                f"{change.service} now targets the name {change.name} in place of {change.number}. "
-                "If the running pods do not have that name yet, roll out your own manifest first."
-            )
+    retargeted = {str(each.service): None for each in changes if isinstance(each, services.Retarget)}
+    if retargeted and not options.first_install:
+        notes.append(
+            f"{', '.join(retargeted)}: targetPort is now the port's name in place of its number. "
+            "If the running pods do not have that name yet, roll out your own manifest first."
+        )
     return Result(manifest.rewritten(), notes)
 
 
@@ -98,7 +100,7 @@ def _check_shared_services(
     for change in changes:
         if isinstance(change, services.Retarget):
             retargets[change.service].append(change)
-    for workload in manifest.workloads:
+    for workload in filterfalse(_is_one_off, manifest.workloads):
         for change in (each for s in neighbours.services.matching(workload) for each in retargets[s]):
             if not any(routes.declared_port(each, change.name) for each in workload.all_containers):
                 raise RefusalError(
@@ -107,6 +109,12 @@ def _check_shared_services(
                     f"Give port {change.number} that name there too, and roll that out first. "
                     "Or use --transparent, which changes no port.",
                 )
+
+
+def _is_one_off(workload: Object) -> bool:
+    """Such a pod may have the labels that a Service selects, as Helm's test pod does, but serves nothing."""
+    has_ports = any(map(routes.tcp_ports, workload.all_containers))
+    return workload.pod.get("restartPolicy") in ("Never", "OnFailure") and not has_ports
 
 
 def _live_object_notes(workload: Object) -> list[str]:
@@ -139,6 +147,8 @@ def _choose(manifest: Manifest, neighbours: Neighbours, app: str | None) -> tupl
 def _why_not(manifest: Manifest, neighbours: Neighbours, workload: Object, app: str | None) -> str | None:
     if annotations.opts_out(workload):
         return "its annotation says so"
+    if _is_one_off(workload):
+        return "it runs once, and has no TCP port"
     if workload.spec.get("workloadRef") and not workload.template:
         return "it takes its pods from a Deployment. Inject that one"
     for owner in workload.metadata.mappings("ownerReferences"):
@@ -150,14 +160,14 @@ def _why_not(manifest: Manifest, neighbours: Neighbours, workload: Object, app: 
     names = [container.text("name") for container in containers]
     if app and app not in names:
         return f"--app names none of its containers ({', '.join(names)})"
-    if (
-        asked.ports
-        or routes.ports_of(neighbours.services.matching(workload))
-        or record.read(workload.template)
-    ):
+    if asked.ports or record.read(workload.template):
         return None
-    if not any(map(routes.tcp_ports, containers)):
+    targets = [port.target for port in routes.ports_of(neighbours.services.matching(workload))]
+    # A Service reaches a port that is not declared only by its number.
+    if not any(map(routes.tcp_ports, containers)) and not any(isinstance(each, int) for each in targets):
         return "it has no TCP port"
+    if targets:
+        return None
     if manifest.services and not (app or asked.app):
         return "no Service here sends it TCP traffic"
     return None

@@ -111,6 +111,11 @@ def add(workload: Object, neighbours: Neighbours, options: Options, earlier: Rec
             "Transparent mode needs NET_ADMIN and NET_RAW. If the namespace enforces a Pod Security level, "
             "set that to privileged."
         )
+        if environment.may_bind_pod_address(app):
+            outcome.notes.append(
+                f"{outcome.app} is told the pod's address. If it listens on that alone, the pod will not "
+                "become ready. Make sure that it listens on 0.0.0.0."
+            )
     else:
         rules = [*neighbours.port_rules.matching(workload), *meshes.port_rules()]
         _pin_scrape_ports(recorder, workload, neighbours, found, outcome)
@@ -270,7 +275,7 @@ def _take_ports(
     )
     if not any(route.service_ports for route in found):
         outcome.notes.append(
-            f"No Service of its is in the input. So that clients go through the agent, "
+            f"Its Service is not in the input. So that clients go through the agent, "
             f"make sure that each has targetPort: {found[0].name}"
         )
     return ports
