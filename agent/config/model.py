@@ -6,6 +6,7 @@ which is given variables that have been sorted out already.
 """
 
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, ValidationError, create_model
@@ -30,14 +31,19 @@ class _GivenVariables(BaseSettings):
         return (init_settings,)
 
 
-def parse_values(written: Mapping[str, str]) -> tuple[Settings, dict[str, str]]:
-    """Return the settings that the valid variables give, and a problem for each of the others."""
+@lru_cache(maxsize=256)  # Building a model takes milliseconds, and the controller needs one for every pod.
+def _model_of(names: tuple[str, ...]) -> type[BaseSettings]:
     types: dict[str, Any] = {
         name: Annotated[declaration(name).type, BeforeValidator(declaration(name).metadata["parse"])]
-        for name in written
+        for name in names
     }
+    return create_model("Variables", __base__=_GivenVariables, **types)
+
+
+def parse_values(written: Mapping[str, str]) -> tuple[Settings, dict[str, str]]:
+    """Return the settings that the valid variables give, and a problem for each of the others."""
     try:
-        parsed = create_model("Variables", __base__=_GivenVariables, **types).model_validate(dict(written))
+        parsed = _model_of(tuple(written)).model_validate(dict(written))
     except ValidationError as error:
         reasons = {str(each["loc"][0]): each["msg"].removeprefix("Value error, ") for each in error.errors()}
         settings, _ = parse_values({name: text for name, text in written.items() if name not in reasons})
