@@ -9,7 +9,6 @@ That is enough for heartbeats, and it is safe: zlib reports a reference to text 
 """
 
 import zlib
-from collections.abc import Iterator
 from weakref import WeakSet
 
 from agent.protocols.tracker import LostTrack
@@ -19,7 +18,6 @@ MAX_KEPT_STREAMS = 256
 MAX_RATIO = 128  # So many bytes may be inflated for each byte that passes.
 MAX_BURST = 4 * 1024 * 1024  # A socket may run this far ahead of that ratio.
 
-_STEP_BYTES = 64 * 1024
 _MESSAGE_END = b"\0\0\xff\xff"  # The sender leaves these bytes off every message.
 
 _keepers: WeakSet["Inflater"] = WeakSet()
@@ -35,31 +33,25 @@ class Inflater:
         self._keeps_stream = False
         self._allowance = MAX_BURST
 
-    def inflate(self, data: bytes, ends_message: bool) -> Iterator[bytes]:
-        """Yield the text of the next part of a message, in pieces of a bounded size."""
+    def inflate(self, data: bytes, ends_message: bool) -> bytes:
+        """Return the text of the next part of a message."""
         if not (stream := self._stream):
             stream = self._stream = zlib.decompressobj(-zlib.MAX_WBITS, self._history)
-        self._allowance = min(MAX_BURST, self._allowance + MAX_RATIO * len(data))
-        if ends_message:
-            data += _MESSAGE_END
-        while not stream.eof:
-            try:
-                text = stream.decompress(data, _STEP_BYTES)
-            except zlib.error:
-                raise LostTrack from None
-            self._allowance -= len(text)
-            if self._allowance < 0:
-                raise LostTrack
-            if self._shares_history and not self._keeps_stream:
-                self._remember(text)
-            yield text
-            if len(text) < _STEP_BYTES:
-                break
-            data = stream.unconsumed_tail
-        if ends_message and (stream.eof or not self._keeps_stream):
-            if self._keeps_stream:
-                raise LostTrack  # The sender ended the zlib stream, and the history went with it.
+        if (allowance := self._allowance + MAX_RATIO * len(data)) > MAX_BURST:
+            allowance = MAX_BURST
+        try:
+            text = stream.decompress(data + _MESSAGE_END if ends_message else data, allowance)
+        except zlib.error:
+            raise LostTrack from None
+        self._allowance = allowance = allowance - len(text)
+        if self._shares_history and not self._keeps_stream:
+            self._remember(text)
+        # A sender may end its zlib stream, which is rare. The history is then lost.
+        if not allowance or (stream.eof and (self._keeps_stream or not ends_message)):
+            raise LostTrack
+        if ends_message and not self._keeps_stream:
             self._stream = None
+        return text
 
     def _remember(self, text: bytes) -> None:
         history = self._history + text

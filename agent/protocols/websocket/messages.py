@@ -15,6 +15,8 @@ END_BYTES = 1024
 
 _TEXT, _BINARY = 1, 2
 _COMPRESSED = 0x40
+_WHOLE_PLAIN_TEXT_FRAMES = (FIN | _TEXT,)  # A frame's first byte says what it is.
+_WHOLE_TEXT_FRAMES = (FIN | _TEXT, FIN | _TEXT | _COMPRESSED)
 _from_bytes = int.from_bytes
 
 # It is given a message, whether the client sent it, and whether it is binary.
@@ -38,11 +40,13 @@ class MessageReader:
         "_key",
         "_left",
         "_rest",
+        "_whole_text_frames",
     )
 
     def __init__(self, inflater: Inflater | None, *, from_client: bool) -> None:
         self._inflater = inflater
         self._from_client = from_client
+        self._whole_text_frames = _WHOLE_TEXT_FRAMES if inflater else _WHOLE_PLAIN_TEXT_FRAMES
         self._rest = b""  # This is the start of a frame's header whose end has not come.
         self._frame = 0  # This is the first byte of the frame in progress.
         self._left = 0  # So many bytes of its payload are still to come.
@@ -71,9 +75,14 @@ class MessageReader:
                 self._rest = data[pos:]
                 return
             first, pos = data[pos], start + length
-            if first == FIN | _TEXT and pos <= size and length <= MAX_WHOLE_BYTES and not self._first:
-                # Nearly every message is one short text frame that came in one piece.
-                read(_unmasked(data[start:pos], key) if key else data[start:pos], self._from_client, False)
+            if first in self._whole_text_frames and pos <= size and not self._first:
+                # Nearly every message is one text frame that came in one piece.
+                text = _unmasked(data[start:pos], key) if key else data[start:pos]
+                if first & _COMPRESSED and self._inflater:
+                    text = self._inflater.inflate(text, True)
+                if len(text) > MAX_WHOLE_BYTES:
+                    text = Excerpt(text[:END_BYTES] + text[-END_BYTES:])
+                read(text, self._from_client, False)
             else:
                 self._begin_frame(first, length, key)
                 pos = self._take_payload(data, start, read)
@@ -108,8 +117,7 @@ class MessageReader:
             return end
         ends_message = self._frame >= FIN and not self._left
         if self._inflater and self._first & _COMPRESSED:
-            for text in self._inflater.inflate(_unmasked(part, key), ends_message):
-                self._hold(text)
+            self._hold(self._inflater.inflate(_unmasked(part, key), ends_message))
         elif self._is_cut and len(part) > END_BYTES + 4:
             unread = (len(part) - END_BYTES) & ~3  # A multiple of four bytes leaves the key in step.
             self._hold(_unmasked(part[unread:], key))

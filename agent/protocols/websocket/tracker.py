@@ -8,6 +8,7 @@ whose dialect meets something that it does not expect.
 import math
 import re
 import sys
+from copy import copy
 
 from agent.protocols.handshake import Handshake
 from agent.protocols.tracker import Context, LostTrack, Moment, Opaque, Tracker
@@ -76,21 +77,22 @@ class WebSocket(Tracker):
             self.turns.client_sent(client.messages - before, self.moment.now)
 
     def from_app(self, data: bytes) -> None:
-        self.from_app_until(data, sys.maxsize)
-
-    def from_app_until(self, data: bytes, stop_after: int) -> int:
-        """Track `data` until the app has sent `stop_after` whole messages. Return how much was tracked."""
         app = self.app
         before = app.messages
-        end = app.feed(data, stop_after)
-        if not self.dialect:
+        app.feed(data)
+        if not (dialect := self.dialect):
             if app.messages != before:
                 self.turns.app_sent(app.messages - before, self.moment.now)
         elif reader := self._app_messages:
             try:
-                reader.feed(data[:end], self.dialect.read)
+                reader.feed(data, dialect.read)
             except LostTrack:
                 self._stop_reading()
+
+    def from_app_until(self, data: bytes, stop_after: int) -> int:
+        """Track `data` until the app has sent `stop_after` whole messages. Return how much was tracked."""
+        end = len(data) if stop_after == sys.maxsize else copy(self.app).feed(data, stop_after)
+        self.from_app(data[:end])
         return end
 
     def skippable(self, from_client: bool) -> int:

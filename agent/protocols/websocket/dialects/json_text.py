@@ -28,11 +28,11 @@ def _parser() -> Callable[..., Any]:
     return from_json
 
 
-def parse(text: bytes, *, partial: bool = False) -> Any:
+def parse(text: bytes) -> Any:
     if type(text) is Excerpt:
         raise LostTrack
     try:
-        return _parser()(text, cache_strings=False, allow_partial="trailing-strings" if partial else False)
+        return _parser()(text, cache_strings=False)
     except ValueError:
         raise LostTrack from None
 
@@ -48,8 +48,8 @@ def members_of(text: bytes, are_enough: Callable[[Members], bool]) -> Members:
 
 def _members_at_ends(text: bytes) -> Members:
     try:
-        members = parse(text[:_HEAD_BYTES], partial=True)
-    except LostTrack:
+        members = _parser()(text[:_HEAD_BYTES], cache_strings=False, allow_partial="trailing-strings")
+    except ValueError:
         return {}
     if type(members) is not dict:
         return {}
