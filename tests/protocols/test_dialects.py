@@ -12,6 +12,7 @@ import gc
 import json
 import random
 import tracemalloc
+import zlib
 from pathlib import Path
 
 import pytest
@@ -21,6 +22,7 @@ from agent.protocols.websocket.messages import END_BYTES, MAX_WHOLE_BYTES
 from tests.protocols.chat import Chat
 from tests.protocols.wire import Wire, at_random
 from tests.support.dialects import SCRIPTS, UNKNOWN, compact
+from tests.support.messages import ws
 
 CAPTURES = json.loads(Path(__file__).with_name("websocket_captures.json").read_text())
 each_dialect = pytest.mark.parametrize("script", SCRIPTS.values(), ids=SCRIPTS)
@@ -214,3 +216,29 @@ def test_a_socket_with_another_first_message_is_never_read_again(first):
     chat.client(first)
     chat.client(SCRIPTS["json-rpc"].call(1, ""))
     assert chat.open_calls is None
+
+
+@pytest.mark.parametrize("ends_stream", [False, True])
+def test_messages_that_are_compressed_one_by_one_need_no_budget(ends_stream, wire, monkeypatch):
+    monkeypatch.setattr(inflater, "MAX_KEPT_STREAMS", 0)
+    script = SCRIPTS["socket.io"]
+    request, response = script.handshake("permessage-deflate; server_no_context_takeover")
+    wire.client(request)
+    wire.app(response)
+    for number in range(3):
+        deflater = zlib.compressobj(wbits=-zlib.MAX_WBITS)
+        payload = deflater.compress(script.call(number, noise(2000)).encode())
+        payload += deflater.flush() + b"\0" if ends_stream else deflater.flush(zlib.Z_SYNC_FLUSH)[:-4]
+        wire.app(b"\xc1" + ws(payload)[1:])
+    assert wire.tracker.waiting_for == "3 socket.io calls are open"
+
+
+def test_a_persisted_graphql_operation_may_be_a_call_or_a_subscription():
+    chat = Chat(SCRIPTS["graphql-transport-ws"])
+    chat.client('{"id":"1","type":"subscribe","payload":{"extensions":{"persistedQuery":{}}}}')
+    chat.drain()
+    chat.wire.last_call()
+    chat.feed_for(18)
+    assert chat.verdict == "open"
+    chat.feed_for(1)
+    assert chat.verdict == "unsure"

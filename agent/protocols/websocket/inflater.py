@@ -19,6 +19,7 @@ MAX_RATIO = 128  # So many bytes may be inflated for each byte that passes.
 MAX_BURST = 4 * 1024 * 1024  # A socket may run this far ahead of that ratio.
 
 _MESSAGE_END = b"\0\0\xff\xff"  # The sender leaves these bytes off every message.
+_MOST_PADDING = 16  # zlib holds on to whatever follows the end of its stream.
 
 _keepers: WeakSet["Inflater"] = WeakSet()
 
@@ -47,7 +48,7 @@ class Inflater:
         if self._shares_history and not self._keeps_stream:
             self._remember(text)
         # A sender may end its zlib stream, which is rare. The history is then lost.
-        if not allowance or (stream.eof and (self._keeps_stream or not ends_message)):
+        if not allowance or (stream.eof and self._keeps_stream) or len(stream.unused_data) > _MOST_PADDING:
             raise LostTrack
         if ends_message and not self._keeps_stream:
             self._stream = None
