@@ -14,7 +14,7 @@ _HOOKS = {
 # These commands parse their own arguments. Each row names a function that returns the exit status.
 _TOOLS = {
     "inject": ("agent.inject.command:inject", "add the agent to Kubernetes YAML or a Nomad job"),
-    "uninject": ("agent.inject.command:uninject", "take out what inject added"),
+    "uninject": ("agent.inject.command:uninject", "remove what inject added"),
     "controller": (
         "agent.controller.command:main",
         "add the agent to labelled Kubernetes pods, and publish their drains",
@@ -33,9 +33,9 @@ _TOOLS = {
     ),
     "intercept": (
         "agent.tools.intercept.command:main",
-        "steer the app's ports to the agent, for transparent mode",
+        "redirect the app's ports to the agent, for transparent mode",
     ),
-    "launcher": ("agent.control.launcher:main", "write the script that drains before an app's restart"),
+    "launcher": ("agent.control.launcher:main", "write the script that makes an app wait for the drain"),
 }
 
 
@@ -75,7 +75,9 @@ def _parse_and_run(arguments: list[str]) -> int:
     import argparse
 
     parser = argparse.ArgumentParser(
-        prog="drain-agent", description="Drains HTTP, gRPC and WebSocket connections before an app stops."
+        prog="drain-agent",
+        description="Drains HTTP, gRPC and WebSocket connections before an app stops.",
+        epilog="To see it work, run `drain-agent demo`. To add it to a service, run `drain-agent inject`.",
     )
     parser.add_argument("--version", action="version", version=f"drain-agent {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
@@ -86,7 +88,9 @@ def _parse_and_run(arguments: list[str]) -> int:
             "--env-file", metavar="F", help="read settings from F; the environment wins over it"
         )
     commands.choices["run"].usage = "%(prog)s [--env-file F] [-- CMD ...]"
-    commands.choices["status"].add_argument("--json", action="store_true", help="JSON on a terminal too")
+    commands.choices["status"].add_argument(
+        "--json", action="store_true", help="print JSON even on a terminal"
+    )
     for name, (_, summary) in _TOOLS.items():
         commands.add_parser(name, help=summary)
 

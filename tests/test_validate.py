@@ -196,7 +196,7 @@ def test_tls_that_does_not_fit_the_app_is_named(validate, certificate, start_pro
     wait_until(lambda: accepts(port))
     passed_through = validate(APP_ADDRESS=port)
     assert passed_through.status == 0
-    assert "speaks TLS, which the agent does not end" in passed_through.warned[0]
+    assert "speaks TLS, which the agent does not terminate" in passed_through.warned[0]
     assert "Set DRAIN_APP_TLS=true" in validate(APP_ADDRESS=port, **tls).text
     fitting = validate(APP_ADDRESS=port, APP_TLS="true", APP_CHECK="/", **tls)
     assert (fitting.failed, fitting.warned) == ([], [])

@@ -87,8 +87,8 @@ def _tls_conflicts(settings: Settings) -> Iterator[str]:
             yield f"{cert} needs {key}, which may name the same file. {example_of(key)}"
         elif needy := [f for f in ("tls_key", "tls_client_ca", "tls_alpn", "app_tls") if getattr(port, f)]:
             yield (
-                f"{prefix}{needy[0].upper()} needs {cert}. Without a certificate the agent does not end TLS, "
-                f"and passes it on to the app as it is. {example_of(cert)}"
+                f"{prefix}{needy[0].upper()} needs {cert}. Without a certificate the agent cannot terminate "
+                f"TLS, and passes it on to the app as it is. {example_of(cert)}"
             )
 
 
@@ -107,7 +107,7 @@ def _transparent_conflicts(settings: Settings) -> Iterator[str]:
             )
         elif (first := steered.setdefault(address.port, name)) != name:
             yield (
-                f"{first} and {name} both use port {address.port}, which DRAIN_TRANSPARENT can steer to "
+                f"{first} and {name} both use port {address.port}, which DRAIN_TRANSPARENT can redirect to "
                 f"one listener only. Keep one, or turn it off. Example: DRAIN_TRANSPARENT=false"
             )
 

@@ -54,7 +54,7 @@ class Adopter(Reconciler):
     def _warn_of_none(self, reason: str) -> None:
         if not self._warned_of_none:
             self._warned_of_none = True
-            headline = "found no Consul service of this allocation, so readiness alone withdraws it"
+            headline = "found no Consul service of this allocation, so only /readyz will show a drain"
             self._faults.warn(headline, reason=reason)
 
     async def _reconcile(self) -> bool:

@@ -83,7 +83,7 @@ class _Agent:
             if not self.send(b""):
                 return
             if time.monotonic() > self.deadline:
-                raise CommandError("the agent did not answer by its deadline")
+                raise CommandError("the agent did not answer by its deadline. It may be hung: read its log.")
 
 
 def _drain(directory: str) -> str:
@@ -108,7 +108,7 @@ def _resume(directory: str) -> str:
         if b"final" in state:
             raise CommandError("the agent has been told to stop, so its drain is final")
         if time.monotonic() > agent.deadline or not agent.send(b""):
-            raise CommandError("the agent did not resume")
+            raise CommandError("the agent did not resume. Read its log for the reason.")
         time.sleep(_POLL)
     return "resumed"
 

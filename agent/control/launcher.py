@@ -15,7 +15,8 @@ def script() -> str:
 def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="drain-agent launcher",
-        description="Write the launcher: a shell script that holds an app's stop signal until it is drained.",
+        description="Write the launcher, a shell script that starts an app and delays its stop signal until "
+        "the drain is over. `drain-agent inject` adds it to a Nomad job for you.",
     )
     parser.add_argument("path", metavar="PATH", type=Path, help="the file to write")
     path = parser.parse_args(argv).path

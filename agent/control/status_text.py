@@ -29,7 +29,8 @@ def _rows(status: dict[str, Any]) -> Iterator[tuple[str, str]]:
     if (consul := status["consul"])["mode"] != "off":
         yield "consul", consul["mode"]
         for service in consul["services"]:
-            facts = (fact if service[fact] else f"not {fact}" for fact in ("registered", "offered"))
+            names = {"registered": "registered", "offered": "in service"}
+            facts = (name if service[key] else f"not {name}" for key, name in names.items())
             yield "", f"{service['name']} ({service['id']}): {', '.join(facts)}"
         if consul["error"]:
             yield "", f"error: {consul['error']}"
@@ -42,6 +43,8 @@ def _report_rows(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
     yield "last drain", f"{report['outcome']} in {report['duration_seconds']:.1f}s"
     if report.get("problems"):
         yield "", f"problems: {', '.join(report['problems'])}"
+    if report.get("waited_for"):
+        yield "", f"waited for: {report['waited_for']}"
     if report["withdrawal"] != "none":
         yield "", f"withdrawal: {report['withdrawal']}"
     for outcome in ("graceful", "forced"):
@@ -49,6 +52,7 @@ def _report_rows(report: dict[str, Any]) -> Iterator[tuple[str, str]]:
         if any(closed.values()):
             yield "", f"{outcome}: {_counts(closed)}"
     for name in (
+        "unsure",
         "handed_over",
         "bypassed_connections",
         "late_arrivals",

@@ -17,7 +17,7 @@ def misplaced_listener(port: int) -> str | None:
         return None
     places = ", ".join(sorted({join_host_port(str(host), port) for host in hosts}))
     return (
-        f"the app listens only on {places}, but with DRAIN_TRANSPARENT the agent must dial it on loopback. "
+        f"the app listens only on {places}, but with DRAIN_TRANSPARENT the agent connects to it on loopback. "
         "Make it listen on 0.0.0.0 or ::"
     )
 

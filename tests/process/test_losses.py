@@ -2,7 +2,6 @@
 
 import contextlib
 import signal
-import subprocess
 
 import pytest
 
@@ -84,14 +83,12 @@ def test_clients_that_were_lost_at_a_limit_are_not_blamed_on_the_load_balancer(
     serve, raw_app, limit, problem
 ):
     agent = serve(TIMEOUT="3s", QUIET="2s", **limit)
+    # These clients never close, so each keeps its place for a second, and the queue outlasts the drain.
+    raw_app.on_arrival = lambda app: app.expect(GET).send(OK).close()
     for _ in range(300):
         raw_app.connect(agent.port).send(GET)
     wait_until(lambda: agent.metric("connections") == agent.metric("max_connections"))
     agent.shed()
-    while agent.running and "clients were lost" not in agent.output:
-        raw_app.accept().expect(GET).send(OK).close()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            agent.wait(0.1)  # the app is slow, so the queue outlasts the drain
     assert verdict(agent)[:2] == ("forced", [problem])
     assert agent.report["listeners_closed_early"]
 

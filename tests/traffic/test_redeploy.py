@@ -65,7 +65,7 @@ async def test_a_redeploy_without_the_agent_fails_with_the_right_causes(redeploy
     causes = [[group["cause"] for group in target["failures"]] for target in figures["targets"]]
     assert causes == [["reset_reused"], ["websocket_cut"], ["stream_cut"]]
     assert "reset on a reused connection" in output
-    assert "Put drain-agent in front of the app" in output
+    assert "in front of the app with `drain-agent inject`" in output
 
 
 async def test_a_redeploy_with_the_agent_passes_and_every_client_moves_once(redeploy):

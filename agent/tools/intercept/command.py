@@ -27,9 +27,10 @@ _UNSUPPORTED = (errno.ENOENT, errno.EOPNOTSUPP, errno.EPROTONOSUPPORT, errno.EAF
 def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(
         prog="drain-agent intercept",
-        description="Steer the app's ports to the agent, for DRAIN_TRANSPARENT. Run it in the app's network.",
+        description="Redirect the app's ports to the agent, for DRAIN_TRANSPARENT. Run it in the app's "
+        "network. `drain-agent inject --transparent` sets that up for you.",
     )
-    parser.add_argument("--remove", action="store_true", help="take the steering rules out again")
+    parser.add_argument("--remove", action="store_true", help="remove the rules again")
     parser.add_argument("--env-file", metavar="F", help="read settings from F; the environment wins over it")
     options = parser.parse_args(argv)
     try:
@@ -59,7 +60,7 @@ def _read_plan(env_file: str | None) -> list[Diversion]:
 def _install(diversions: list[Diversion]) -> None:
     if HOST_ONLY_SETTING.exists():
         raise CommandError(
-            "this is the host's own network, where the rules would outlive the app and steer whatever "
+            "this is the host's own network, where the rules would outlive the app and redirect whatever "
             "takes its port next. Give the app a network of its own (no hostNetwork on Kubernetes, "
             "bridge mode on Nomad), or use DRAIN_APP_SOURCE=local instead of DRAIN_TRANSPARENT",
             2,

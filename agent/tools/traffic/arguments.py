@@ -19,7 +19,7 @@ Keep traffic on a service while you redeploy it, and learn what failed and why.
 Nothing is ever retried. Exit status: 0 if nothing failed, 1 otherwise, 2 for bad usage.
 
   http://  https://   keep-alive requests; an event stream is known by its content type
-  sse://   sses://    the same, but asks for an event stream and insists on one
+  sse://   sses://    event streams, asked for as a browser's EventSource does
   ws://    wss://     WebSockets
   grpc://  grpcs://   gRPC health calls; the path, if any, names the service
 """
@@ -87,7 +87,7 @@ def _build_parser() -> _Parser:
         metavar="N",
         type=_connections,
         default=DEFAULT.connections,
-        help="connections to hold open (default: %(default)s)",
+        help="connections to keep open (default: %(default)s)",
     )
     add(
         "--rate",

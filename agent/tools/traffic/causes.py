@@ -2,7 +2,7 @@
 
 from enum import Enum
 
-_OUTLIVED = "If the agent is there, the deadline cut it: raise DRAIN_TIMEOUT and the platform's kill timeout."
+_ADD_AGENT = "Put the agent in front of the app with `drain-agent inject`."
 
 
 class Cause(Enum):
@@ -11,13 +11,14 @@ class Cause(Enum):
     RESET_REUSED = (
         "reset on a reused connection",
         "Keep-alive clients stayed on the old instance until it died. A shutdown delay only postpones that.",
-        "Put drain-agent in front of the app (DRAIN_LISTEN, DRAIN_APP_ADDRESS). If it is there, make sure "
-        "that the app is stopped only after the drain, and raise DRAIN_IDLE_GRACE for clients that pause.",
+        f"{_ADD_AGENT} If it is there already, read its report: `app_stopped_first` means that the app did "
+        "not wait for the drain. For clients that pause between requests, raise DRAIN_IDLE_GRACE.",
     )
     RESET_NEW = (
         "reset on a new connection",
-        "A router accepted the connection and passed it to an instance that was gone, or not yet up.",
-        "Raise DRAIN_MIN_DELAY above the time that the router needs to move, and route by /readyz.",
+        "A load balancer took the connection and passed it to an instance that was gone, or not yet up.",
+        "Raise DRAIN_MIN_DELAY above the time that the load balancer needs to drop an instance, and point "
+        "its health check at the agent, as `drain-agent inject` does.",
     )
     REFUSED = (
         "new connection refused",
@@ -28,12 +29,12 @@ class Cause(Enum):
     UNREACHABLE = (
         "no connection could be made",
         "The address did not answer: its host or pod was gone, or its accept queue was full.",
-        "Raise DRAIN_MIN_DELAY so that the address outlives its routes. Under load, check "
-        "DRAIN_MAX_CONNECTIONS.",
+        "Raise DRAIN_MIN_DELAY so that the instance stays until nothing sends traffic to it. Under load, "
+        "check DRAIN_MAX_CONNECTIONS.",
     )
     UNKNOWN_HOST = (
         "host name not found",
-        "The name is misspelt, or service discovery offered no healthy instance.",
+        "The name is misspelt, or service discovery listed no healthy instance.",
         "Check the URL. Start the new instance before the old one stops (a canary or a surge).",
     )
     TLS = (
@@ -50,18 +51,19 @@ class Cause(Enum):
     RESPONSE_CUT = (
         "response cut short",
         "The instance stopped while it was still sending.",
-        f"Put drain-agent in front of the app. {_OUTLIVED}",
+        f"{_ADD_AGENT} If it is there already, the response outlasted the drain: raise DRAIN_TIMEOUT and "
+        "the platform's kill timeout.",
     )
     GATEWAY_ERROR = (
         "502, 503 or 504",
         "A proxy found no instance, or lost the one it had chosen, or the app called itself unavailable.",
         "Raise DRAIN_MIN_DELAY above the time that the proxy needs to move, and start the new instance "
-        "first. If the new one is offered too soon, set DRAIN_APP_CHECK.",
+        "first. If the new one gets traffic too soon, set DRAIN_APP_CHECK.",
     )
     SERVER_ERROR = (
         "server error",
         "The app failed: it was already shutting down, or not yet ready, or has a fault of its own.",
-        "Read the app's log. If the new instance is offered too soon, set DRAIN_APP_CHECK or raise "
+        "Read the app's log. If the new instance gets traffic too soon, set DRAIN_APP_CHECK or raise "
         "DRAIN_MIN_HEALTHY_TIME.",
     )
     UNEXPECTED_STATUS = (
@@ -77,8 +79,8 @@ class Cause(Enum):
     WEBSOCKET_CUT = (
         "WebSocket cut with no Close",
         "The instance died with the socket open, so messages on their way were lost unnoticed.",
-        "Put drain-agent in front of the app. If it is there, TLS must end before it, DRAIN_PROTOCOL must be "
-        "auto, and the platform's kill timeout at least DRAIN_TIMEOUT + 2 s.",
+        f"{_ADD_AGENT} If it is there already, it could not read the socket or was killed: terminate TLS at "
+        "or before it, leave DRAIN_PROTOCOL unset, and make the kill timeout at least DRAIN_TIMEOUT + 2 s.",
     )
     WEBSOCKET_ERROR = (
         "WebSocket closed with an error code",
@@ -87,14 +89,16 @@ class Cause(Enum):
     )
     STREAM_CUT = (
         "event stream cut",
-        "The instance died with the stream open, or ended it inside an event.",
-        "Put drain-agent in front of the app, and leave the stream uncompressed so that the agent can end it "
-        "after a whole event. DRAIN_STREAM_GRACE says when.",
+        "The instance died with the stream open. Or the agent cut it on purpose, so that a plain HTTP client "
+        "would not take half an answer for a whole one.",
+        f"{_ADD_AGENT} If your readers are browsers, test with an sse:// URL, which asks as EventSource "
+        "does. If other readers reconnect after a proper end, set DRAIN_STREAM_END=clean.",
     )
     GRPC_NOT_SERVING = (
         "gRPC health is not SERVING",
         "The app had begun to shut down, or was not yet ready, while calls still reached it.",
-        "Stop the app only after the drain. If the new instance is offered too soon, set DRAIN_APP_CHECK.",
+        "Stop the app only after the drain, as `drain-agent inject` arranges. If the new instance gets "
+        "traffic too soon, set DRAIN_APP_CHECK.",
     )
     GRPC_ERROR = (
         "gRPC call failed",

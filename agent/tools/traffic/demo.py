@@ -13,8 +13,8 @@ from agent.tools.traffic.terminal import paint, say, summary, table
 
 WITHOUT, WITH = f"With a {SHUTDOWN_DELAY:g} s shutdown delay", "With drain-agent"
 SETUP = (
-    "An app that dies at once on SIGTERM is replaced behind a layer-4 router, which moves new\n"
-    f"connections {ROUTER_LAG:g} s after the stop begins. The clients never retry."
+    "An app that dies at once on SIGTERM is replaced behind a TCP load balancer, which moves\n"
+    f"new connections {ROUTER_LAG:g} s after the stop begins. The clients never retry."
 )
 
 

@@ -59,10 +59,11 @@ class HttpClient(Client):
         return True
 
     def _headers(self) -> list[tuple[str, str]]:
-        if self.target.has_header("accept"):
-            return self.target.headers
-        accept = EVENT_STREAM if self.target.kind == "event-stream" else "*/*"
-        return [*self.target.headers, ("Accept", accept)]
+        """Return the request's headers. For an sse:// URL they include those that an EventSource sends."""
+        is_stream = self.target.kind == "event-stream"
+        usual = {"Accept": EVENT_STREAM, "Cache-Control": "no-cache"} if is_stream else {"Accept": "*/*"}
+        missing = [(name, value) for name, value in usual.items() if not self.target.has_header(name.lower())]
+        return [*self.target.headers, *missing]
 
     async def _follow(self, response: aiohttp.ClientResponse) -> None:
         """Read an event stream to its end. It may be silent for as long as it likes."""

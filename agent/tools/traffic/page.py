@@ -111,5 +111,5 @@ def _explanation(target: TargetResult, group: Failures) -> str:
 <h3><b>{group.count:,} &times;</b> {escape(group.title)}</h3>
 <p>{when(group)}, on <code>{escape(target.url)}</code></p>
 <dl><dt>Seen</dt><dd>{seen}</dd><dt>Likely</dt><dd>{escape(group.likely)}</dd>
-<dt>Cure</dt><dd>{escape(group.cure)}</dd></dl>
+<dt>Fix</dt><dd>{escape(group.cure)}</dd></dl>
 </div>"""

@@ -24,11 +24,10 @@ AGENT_SETTINGS = {
     "DRAIN_SPREAD": "1s",
     "DRAIN_STREAM_GRACE": "500ms",
     "DRAIN_MIN_HEALTHY_TIME": "0",
-    "DRAIN_WS_REPLY_WAIT": "0",  # the sample's chat never answers
 }
 TRAFFIC = {
     "http://{}/orders": Options(connections=16, rate=200, method="POST", body=b'{"item": "tea"}'),
-    "ws://{}/chat": Options(connections=100, rate=100, message="hello"),
+    "ws://{}/chat": Options(connections=100, rate=100),  # They stay open, and send only pings.
     "sse://{}/events": Options(connections=10),
 }
 
@@ -61,7 +60,7 @@ async def redeploy(agent_settings: Mapping[str, str] | None) -> Redeploy:
                     old.terminate()
                 await asyncio.sleep(ROUTER_LAG)
                 router.backend_port = new.port
-                mark("router moves new connections")
+                mark("load balancer moves new connections")
                 if agent_settings is None:
                     await asyncio.sleep(SHUTDOWN_DELAY - ROUTER_LAG)
                     old.terminate()

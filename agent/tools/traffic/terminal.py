@@ -121,6 +121,6 @@ def _explanation(target: TargetResult, group: Failures) -> str:
     lines = [f"{group.count:,} x {group.title}, {when(group)}, on {target.url}"]
     seen = [("Seen", detail) for detail in group.details]
     wrapper = textwrap.TextWrapper(WIDTH, subsequent_indent=" " * 10, break_on_hyphens=False)
-    for label, text in [*seen, ("Likely", group.likely), ("Cure", group.cure)]:
+    for label, text in [*seen, ("Likely", group.likely), ("Fix", group.cure)]:
         lines.append(wrapper.fill(f"  {label}:".ljust(10) + text))
     return "\n".join(lines)

@@ -76,7 +76,7 @@ async def _app(settings: Settings, command: list[str]) -> list[Result]:
         try:
             enable_steering()
         except CommandError as error:
-            return [Result("FAIL", "Transparent mode", "the app cannot be dialled", str(error))]
+            return [Result("FAIL", "Transparent mode", "the app cannot be reached", str(error))]
     return await (try_app(command, settings) if command else check_app(settings))
 
 

@@ -11,7 +11,7 @@ _GRANT_NODES = "Add to the token's policy: " + 'node_prefix "" { policy = "read"
 
 async def diagnose(options: ConsulOptions) -> list[Result]:
     if options.mode == "off":
-        return [Result("ok", "Consul", "not used: readiness alone withdraws the instance")]
+        return [Result("ok", "Consul", "not used: load balancers learn of a drain from /readyz")]
     client = ConsulClient(options.endpoint)
     results: list[Result] = []
     try:

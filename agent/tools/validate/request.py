@@ -77,7 +77,7 @@ def _mismatches(subject: str, port: Port, as_set: HttpCheck, works: HttpCheck) -
         fix = "Turn the PROXY protocol on in the app, or unset DRAIN_SEND_PROXY_PROTOCOL."
         yield Result("warn", subject, "cannot read the PROXY header, so every request will fail", fix)
     if works.proxy_header and not as_set.proxy_header:
-        fix = "Set DRAIN_SEND_PROXY_PROTOCOL=true, unless a balancer in front sends the header."
+        fix = "Set DRAIN_SEND_PROXY_PROTOCOL=true, unless a load balancer sends the header."
         yield Result("warn", subject, "answers only after a PROXY header", fix)
     app_tls = port_variable(port.name, "APP_TLS")
     if as_set.tls and not works.tls:
@@ -85,7 +85,7 @@ def _mismatches(subject: str, port: Port, as_set: HttpCheck, works: HttpCheck) -
     elif works.tls and not as_set.tls and port.tls:
         yield Result("FAIL", subject, "speaks TLS, but would be sent plain text", f"Set {app_tls}=true.")
     elif works.tls and not as_set.tls:
-        detail = "speaks TLS, which the agent does not end, so it cannot ask these connections to leave"
+        detail = "speaks TLS, which the agent does not terminate, so it cannot ask clients to leave"
         cert, key = port_variable(port.name, "TLS_CERT"), port_variable(port.name, "TLS_KEY")
         fix = f"Set {cert}, {key} and {app_tls}=true."
         yield Result("warn", subject, detail, fix)

@@ -10,7 +10,7 @@ from agent.tools.intercept import routing
 from agent.tools.intercept.plan import plan, usable_families
 from agent.tools.validate.result import Result
 
-_FIX = "Run `drain-agent intercept` with these settings, in the app's network."
+_FIX = "Run `drain-agent intercept` in the app's network, as `drain-agent inject --transparent` arranges."
 
 
 def check_steering(settings: Settings) -> Iterator[Result]:
@@ -24,7 +24,7 @@ def check_steering(settings: Settings) -> Iterator[Result]:
         return
     missing = {(each.family, each.app_port) for each in wanted} - installed
     for port in sorted({port for _, port in missing}):
-        detail = f"port {port} is not steered, so its clients bypass the agent and are never drained"
+        detail = f"port {port} is not redirected, so its clients bypass the agent and are never drained"
         yield Result("warn", "Steering", detail, _FIX)
     if not missing:
         yield Result("ok", "Steering", "`intercept` has been run for every port")

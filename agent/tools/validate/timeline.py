@@ -18,7 +18,7 @@ def timeline(settings: Settings) -> Iterator[str]:
     if settings.hold is not None:
         yield ""
         yield "When the app alone restarts or crashes:"
-        yield f"{0:>7g}s  the instance stays offered; open connections are told to leave, and new ones wait"
+        yield f"{0:>7g}s  it stays in service; open connections are told to leave, and new ones wait"
         yield f"{'':>8}  they are let in once the app is healthy again"
         yield f"{settings.hold:>7g}s  the hold runs out: the instance is withdrawn, and they are refused"
 
@@ -34,14 +34,15 @@ def _events(settings: Settings) -> Iterator[tuple[float, str]]:
     yield 0, f"withdrawing: {withdrawal}; traffic is served as usual"
     yield shedding, f"shedding: connections are told to leave{lag}"
     yield shedding + settings.quiet, "drained, at the earliest: the drain ends once nothing is left"
-    yield first_close, "WebSockets start to be closed, if new connections have stopped"
+    sockets = "WebSockets with no call open" if settings.ws_reply_wait == "auto" else "WebSockets"
+    yield first_close, f"{sockets} start to be closed, if new connections have stopped"
     yield shedding + settings.idle_grace, "idle HTTP/1.x connections are closed"
     listeners_close = max(shedding, deadline - timing.last_stretch(settings))
     yield listeners_close, "the listeners close, if new connections still arrive"
-    ended = "streams and opaque connections"
+    ended = "streams and raw TCP connections"
     if (handover := timing.handover_at(settings, shedding, deadline)) < deadline:
-        yield handover, "hand-over: if only opaque connections are left, the app may be stopped to end them"
-        ended = "streams, and opaque connections that were not handed over,"
+        yield handover, "hand-over: if only raw TCP or endless responses are left, the app is told to stop"
+        ended = "streams, and raw TCP connections that were not handed over,"
     if settings.stream_grace == "auto":
         yield first_close, f"streams older than {settings.timeout:g}s start to be ended"
     if settings.stream_grace is None:
@@ -49,6 +50,8 @@ def _events(settings: Settings) -> Iterator[tuple[float, str]]:
     if grace is not None and shedding + grace < last_close:
         yield max(first_close, shedding + grace), f"{ended} start to be ended"
     yield last_close, f"the last {ended} are ended"
+    if settings.ws_reply_wait == "auto":
+        yield last_close, "the last WebSockets are closed, though they may have a call open"
 
 
 def kill_timeout(settings: Settings) -> Iterator[str]:
