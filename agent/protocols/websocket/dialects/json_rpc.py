@@ -6,7 +6,7 @@ A request with no `id` is a notification. A batch is an array of requests or of 
 
 from agent.protocols.tracker import LostTrack
 from agent.protocols.websocket.dialects.dialect import Dialect
-from agent.protocols.websocket.dialects.json_text import Members, members_of, parse
+from agent.protocols.websocket.dialects.json_text import Members, value_of
 
 _TRPC_HEARTBEATS = (b"PING", b"PONG")
 _NEEDS_NO_ANSWER = ("connectionParams", "ping", "pong", "heartbeat")
@@ -17,7 +17,9 @@ def opens_json_rpc(message: bytes) -> bool:
         return True
     if b'"method"' not in message:  # This spares most other sockets the loading of the JSON parser.
         return False
-    first = _members_of_each(message)[0]
+    value = value_of(message, _says_what_it_is)
+    if type(first := value[0] if type(value) is list else value) is not dict:
+        return False
     method = first.get("method")
     return isinstance(method, str) and ("id" in first or "jsonrpc" in first or method == "connectionParams")
 
@@ -29,7 +31,10 @@ class JsonRpc(Dialect):
     def read(self, message: bytes, from_client: bool, is_binary: bool) -> None:
         if message in _TRPC_HEARTBEATS:
             return
-        for members in _members_of_each(message):
+        value = value_of(message, _says_what_it_is)
+        for members in value if type(value) is list else (value,):
+            if type(members) is not dict:
+                raise LostTrack
             call_id, method = members.get("id"), members.get("method")
             if call_id is None:
                 if from_client and method is None:
@@ -45,15 +50,6 @@ class JsonRpc(Dialect):
                 self.end_call(from_client, call_id)
             elif method != "subscription" or not _is_trpc(members):
                 self.open_call(from_client, call_id)
-
-
-def _members_of_each(message: bytes) -> list[Members]:
-    if not message.startswith(b"["):
-        return [members_of(message, _says_what_it_is)]
-    batch: list[Members] = parse(message)
-    if not batch or any(type(members) is not dict for members in batch):
-        raise LostTrack
-    return batch
 
 
 def _says_what_it_is(members: Members) -> bool:

@@ -28,9 +28,13 @@ def _parser() -> Callable[..., Any]:
     return from_json
 
 
-def parse(text: bytes) -> Any:
-    if type(text) is Excerpt:
-        raise LostTrack
+def value_of(text: bytes, are_enough: Callable[[Members], bool]) -> Any:
+    """Parse a message. Of a long object, return only the members at its ends if they `are_enough`."""
+    if len(text) > _SHORT_BYTES:
+        if are_enough(members := _members_at_ends(text)):
+            return members
+        if type(text) is Excerpt:
+            raise LostTrack
     try:
         return _parser()(text, cache_strings=False)
     except ValueError:
@@ -38,10 +42,8 @@ def parse(text: bytes) -> Any:
 
 
 def members_of(text: bytes, are_enough: Callable[[Members], bool]) -> Members:
-    """Return the members of a JSON object: all of them, or those at its ends if they `are_enough`."""
-    if len(text) > _SHORT_BYTES and are_enough(members := _members_at_ends(text)):
-        return members
-    if type(members := parse(text)) is not dict:
+    """Do the same for a message that must be an object."""
+    if type(members := value_of(text, are_enough)) is not dict:
         raise LostTrack
     return members
 
@@ -56,5 +58,5 @@ def _members_at_ends(text: bytes) -> Members:
     if members:
         members[next(reversed(members))] = ...  # The last value may be cut short, so only its name counts.
     if last := _find_last_members(text, len(text) - _TAIL_BYTES):
-        members.update(parse(b"{" + last[0][1:]))
+        members.update(value_of(b"{" + last[0][1:], bool))
     return members
