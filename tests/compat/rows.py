@@ -28,7 +28,7 @@ CONNECT_STREAM = replace(CONNECT, variant="stream")
 GRPC_WEB = Client("Connect, gRPC-Web", "connect.js", "grpc-web")
 NO_HEADER_TABLE = Client("Connect, gRPC with no HPACK table", "connect.js", "no-header-table", http2=True)
 WS = Client("ws", "websocket.js")
-WS_NOTES = replace(WS, variant="notes")
+WS_NOTES = Client("ws, with one-way messages", "websocket.js", "notes")
 GRAPHQL = Client("graphql-ws", "graphql_ws.js")
 GRAPHQL_SUBSCRIBED = Client("graphql-ws, with a subscription", "graphql_ws.js", "subscribed")
 GRAPHQL_IDLE = replace(GRAPHQL, variant="idle")
@@ -96,6 +96,7 @@ EAGER_DOWNLOAD = replace(DOWNLOAD, title="a 3 MB answer, then a POST", eager=Tru
 STREAM = Load("a stream")
 # The agent takes a stream for endless once it is older than DRAIN_TIMEOUT.
 OLD_STREAM = Load("a stream, 16 s old", lead=16)
+WATCH = Load("a watch, 21 s old", lead=21)
 QUIET_STREAM = Load("a silent stream")
 PAGE = replace(BUSY, title="fetch and EventSource", lead=OLD_STREAM.lead)
 TOOL_CALLS = Load("with short pauses", work_ms=40, pause_ms=200)
@@ -199,7 +200,7 @@ _ROWS = [
     Row("eventsource", EVENTSOURCE, OLD_STREAM, EXPRESS_GZIP, **ENOUGH, **INJECT),
     Row("fetch-event-source", FETCH_EVENT_SOURCE, OLD_STREAM, EXPRESS, **ENOUGH, **INJECT),
     Row("openai", OPENAI, LONG_CALLS, MODEL_APP, **INJECT),
-    Row("kubernetes-watch", KUBERNETES, OLD_STREAM, WATCH_APP, graceful=True, **ENOUGH, **INJECT),
+    Row("kubernetes-watch", KUBERNETES, WATCH, WATCH_APP, graceful=True, **ENOUGH, **INJECT),
     Row("mcp-sse", MCP_SSE, TOOL_CALLS, MCP_APP, known_loss=MCP_SESSION, **INJECT),
     Row("mcp-sessions", MCP, PAUSED, MCP_APP, known_loss=MCP_SESSION, **INJECT),
     Row("mcp-stateless", MCP, BUSY, MCP_STATELESS),
@@ -211,7 +212,17 @@ _ROWS = [
     # Slow links and meshes
     Row("slow-http1", UNDICI_1, EAGER_DOWNLOAD, NGINX, front=Front.SLOW_LINK, **ENOUGH),
     Row("slow-http2", NODE_2, DOWNLOAD, NGINX, graceful=True, front=Front.SLOW_BALANCER, **ENOUGH),
-    Row("slow-websocket", WS_NOTES, DOWNLOAD, WS_APP, front=Front.SLOW_LINK, **ENOUGH, **INJECT),
+    Row(
+        "slow-websocket",
+        WS_NOTES,
+        DOWNLOAD,
+        WS_APP,
+        graceful=True,
+        front=Front.SLOW_LINK,
+        advice={"WS_HANDOVER": "true"},
+        **ENOUGH,
+        **INJECT,
+    ),
     Row("envoy-tcp-http1", UNDICI_1, BUSY, EXPRESS, front=Front.ENVOY_TCP),
     Row("envoy-tcp-grpc", GRPCIO, BUSY, GRPCIO_APP, front=Front.ENVOY_TCP),
     Row("envoy-http-http1", HTTPX_1, BUSY, UVICORN, front=Front.ENVOY_HTTP, **ENOUGH),

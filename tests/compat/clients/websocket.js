@@ -1,8 +1,9 @@
 // ws: one call at a time, on a socket that is opened again when it closes.
-// With VARIANT=notes it also sends two messages a second that get no answer, until two calls after the long one.
+// With VARIANT=notes it also sends five messages a second that get no answer. After the long call it sends
+// only those until the socket is closed, so that no call can cross the Close.
 const { once } = require('node:events');
 const { WebSocket } = require('ws');
-const { url, variant, say, run } = require('./workers');
+const { url, variant, say, until, run } = require('./workers');
 
 function connect(worker) {
   const client = {};
@@ -13,12 +14,12 @@ function connect(worker) {
     client.socket.send(id);
     say('sent', id);
   };
-  if (variant === 'notes') client.notes = setInterval(note, 500);
+  if (variant === 'notes') setInterval(note, 200);
   return client;
 }
 
 run(connect, async (client, id) => {
-  if (id.endsWith('-4')) clearInterval(client.notes);
+  if (variant === 'notes' && id.endsWith('-2')) await until(() => client.socket.readyState === WebSocket.CLOSED);
   if (client.socket?.readyState !== WebSocket.OPEN) {
     client.socket = new WebSocket(url.replace('http', 'ws')).on('error', () => {});
     await once(client.socket, 'open');
