@@ -229,6 +229,17 @@ def test_a_cut_that_the_app_could_hide_makes_a_handover_unsure(head, is_unsure, 
     assert (wire.is_left_to_app(), wire.out.doubt is not None) == (True, is_unsure)
 
 
+def test_the_next_request_of_a_watch_does_not_go_to_the_stopping_app(wire):
+    wire.client(GET)
+    wire.app(CHUNKED)
+    wire.wait(100)
+    wire.agree(deadline=120)
+    wire.leave()
+    assert wire.is_left_to_app()
+    assert wire.app(END) + wire.client(GET) == END
+    assert wire.out.finished and not wire.out.forced
+
+
 @pytest.mark.parametrize("response", [b"", OK[:-1], EVENTS], ids=["none", "sized", "events"])
 def test_other_responses_are_never_left_to_the_app(response, wire):
     wire.client(GET)

@@ -122,6 +122,9 @@ class Http1Goodbye(Goodbye[Http1]):
         is_endless = stream_rules.is_endless_response(
             request.method == "GET", request.began_at, now, self.terms
         )
+        if is_endless and self._stage is Stage.OPEN:
+            # Its reader asks again as soon as the response ends, and a stopping app would drop that request.
+            self._stage, self._refusal_is_harmless = Stage.CLOSING, True
         if is_endless and http.ends_by_close:
             self.out.doubt = _ENDED_BY_CLOSE
         return is_endless
