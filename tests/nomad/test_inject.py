@@ -222,7 +222,7 @@ def test_an_image_with_no_shell_can_do_without_the_launcher(form):
         ('args = ["-q"]', {"Entrypoint": ["/start"], "Cmd": ["serve"]}, ["/start"], ["-q"]),
         ('command = "work"', {"Entrypoint": ["/start"], "Cmd": ["serve"]}, ["/start"], None),
         ('entrypoint = [""]\n command = "work"', {"Entrypoint": ["/start"]}, [], None),
-        ("", {"Cmd": ["sh", "-c", "shop ${PORT} %{x}"]}, [], ["sh", "-c", "shop $${PORT} %%{x}"]),
+        ("", {"Cmd": ["sh", "-c", "shop ${PORT:-80} %{x}"]}, [], ["sh", "-c", "shop $${PORT:-80} %%{x}"]),
     ],
 )
 def test_with_its_image_inspected_a_task_runs_what_docker_would_have(own, image, entrypoint, args):

@@ -75,7 +75,8 @@ def parse(text: str) -> File:
         raise RefusalError("The job is larger than 2 MiB.", "Load long templates with file().")
     refuse_deep_nesting(text)
     # With one byte for each character, the parser's positions are positions in the text.
-    stand_in = re.sub(r"[^\x00-\x7f]", "x", text).encode()
+    # The escapes go too, since the parser misreads one that follows another $ or %.
+    stand_in = re.sub(r"[^\x00-\x7f]", "x", text).replace("$${", "xxx").replace("%%{", "xxx").encode()
     tree = Parser(Language(tree_sitter_hcl.language())).parse(stand_in)
     if (broken := tree.root_node).has_error:
         while not broken.is_error and (inner := next((n for n in broken.children if n.has_error), None)):
@@ -133,7 +134,8 @@ def _unreadable(text: str, broken: Node) -> RefusalError:
         cause = f"The job is not valid HCL, and line {line} looks like a template that is not rendered."
         return RefusalError(cause, _RENDER_FIRST)
     return RefusalError(
-        f"The job is not valid HCL from line {line} on.", "Correct what `nomad job validate` reports."
+        f"The job is not valid HCL from line {line} on.",
+        "Correct what `nomad job validate` reports, or else inject what `nomad job run -output` prints.",
     )
 
 

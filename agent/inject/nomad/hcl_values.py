@@ -110,7 +110,6 @@ def written_map(values: Mapping[str, Value]) -> str:
 def _quoted(value: str) -> str:
     """Return an HCL string. Only a plain `${name}` stays live, for Nomad to fill in."""
     text = json.dumps(value, ensure_ascii=False).replace("%{", "%%{")
-    text = text.replace("%%%{", r"\u0025%%{")  # It means the same, and the parser can read it.
     return re.sub(rf"(?<=\$)\$\{{|\$\{{(?!{_NAME}\}})", "$${", text)
 
 
