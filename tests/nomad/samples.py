@@ -158,7 +158,10 @@ SAMPLES = {
         changed(STATIC_ON_HOST, 'port = "http"', "port = 80"),
         [],
     ),
-    "the image's own command": (NO_COMMAND, ["--inspect", inspection(Cmd=["sh", "-c", "shop ${PORT:-80} ${A} %{x}"])]),
+    "the image's own command": (
+        NO_COMMAND,
+        ["--inspect", inspection(Cmd=["sh", "-c", "shop ${PORT:-80} ${A} %{x}"])],
+    ),
     "a static port that Docker maps": (STATIC_ON_HOST, []),
     "check_restart on the service": (RESTARTED_BY_CHECKS, []),
     "connect, static and exposed": (EXPOSED_STATIC, []),
