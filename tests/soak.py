@@ -25,10 +25,11 @@ from tests.support.routers import Traefik, traefik_tags
 
 CLIENTS = {"posts": 8, "channels": 2, "websockets": 20, "streams": 4}
 TIMERS = {"TIMEOUT": "15s", "MIN_DELAY": "150ms", "QUIET": "250ms", "STREAM_GRACE": "0", "HOLD": "30s"}
-RESTART_EVERY = 5  # cycles; an odd number, so that both instances have their turn
+RESTART_EVERY = 5  # This many cycles is an odd number, so that both instances have their turn.
 SECONDS_A_CYCLE_AT_MOST = 10
 WARM_UP_DRAINS, WINDOW = 10, 10
-DESCRIPTOR_ALLOWANCE, MEMORY_ALLOWANCE_KIB = 3, 1024  # pooled connections, and the allocator's slack
+# Pooled connections and the memory allocator account for this much growth, so it is not a leak.
+DESCRIPTOR_ALLOWANCE, MEMORY_ALLOWANCE_KIB = 3, 1024
 
 
 class Instance:
@@ -59,7 +60,8 @@ class Instance:
         )
         self._launcher = launcher.launch(self.agent.wait_phase("starting"), self._command)
         rig.callback(lambda: self._launcher.kill())
-        self.agent.wait_phase("serving")  # the adopted services have no check, so they are offered too soon
+        # The adopted services have no health check, so Consul lists them before the app is up.
+        self.agent.wait_phase("serving")
 
     def restart_app(self) -> None:
         self._launcher.signal()
@@ -86,7 +88,7 @@ class Instance:
         return not (self.registered() if self.mode == "register" else self.offered())
 
     def forget(self) -> None:
-        """What a Consul agent without its data does, and what Nomad then does about it."""
+        """Drop the services, as a Consul agent that lost its data does. Nomad registers its own again."""
         for service_id in self.registered():
             self.consul.request("PUT", f"/v1/agent/service/deregister/{service_id}")
         if self.mode == "adopt":
@@ -98,7 +100,7 @@ class Instance:
 
 
 def _for(seconds: float, fault: Callable[..., Any], share: float = 1, seed: float = 0) -> Callable[..., Any]:
-    """`fault`, for `share` of the requests in the next `seconds`."""
+    """Return a handler that applies `fault` to a `share` of the requests in the next `seconds`."""
     end, dice = time.monotonic() + seconds, random.Random(seed)
     return lambda each: fault(each) if time.monotonic() < end and dice.random() < share else each.forward()
 
@@ -134,7 +136,7 @@ FAULTS: dict[str, Callable[[Instance, random.Random], object]] = {
         faults.hang, dice.choice(["^PUT", "health/", "agent/services"]), 1
     ),
 }
-RARE = ("long outage", "hang")  # each outlasts the wait for Consul, and so takes seconds
+RARE = ("long outage", "hang")  # Each outlasts the wait for Consul, and so takes seconds.
 WEIGHTS = [1 if name in RARE else 5 for name in FAULTS]
 
 
@@ -176,7 +178,7 @@ class Soak:
         wait_for_both(self.instances, self.router)
 
     def held_restart(self, number: int) -> None:
-        """The other instance is drained meanwhile, so that every client has to wait for this one."""
+        """Restart one app under DRAIN_HOLD. The other instance is drained, so every client must wait."""
         instance, other = self.instances[number % 2], self.instances[1 - number % 2]
         other.agent.cli("drain").check_returncode()
         self.load.wait_on(instance.mode, timeout=30)
@@ -216,7 +218,11 @@ def wait_for_both(instances: Sequence[Instance], router: Traefik) -> None:
 def disagreements(
     report: dict[str, Any], seen: dict[str, int], losses: Counter[str], offered: list[str]
 ) -> Iterator[str]:
-    """Clients count every WebSocket close. HTTP connections made in mid-drain only the agent counts."""
+    """Yield each way in which a drain's report differs from what the clients and Consul saw.
+
+    The WebSocket counts must be equal. The agent may count more HTTP connections, because the clients'
+    count leaves out those that were opened during the drain.
+    """
     if losses or report["outcome"] != "clean":
         yield f"the clients lost {dict(losses)}, and the report says {report}"
     for protocol, count in seen.items():

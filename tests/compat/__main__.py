@@ -65,7 +65,7 @@ class Runner:
         async with self._running:
             try:
                 result = await Redeploy(self._lab, row, way, folder / name).run()
-            except BenchmarkError as error:
+            except (BenchmarkError, OSError) as error:
                 result = str(error)
         cli.progress(f"{name}: {table.cell([result])}")
         return result

@@ -19,7 +19,7 @@ from tests.support.agent import Agent
 from tests.support.net import free_port
 from tests.support.process import Process
 
-# Seconds from the start of the stop. The delay is as long as the agent's default deadline.
+# These are seconds from the start of the stop. The delay is as long as the agent's default deadline.
 ROUTER_LAG, DELAY = 1, 20
 # Seconds from the end of the delay, or from the agent's deadline, until whatever is left is killed.
 KILL_MARGIN = 10
@@ -65,9 +65,7 @@ class Redeploy:
         workers = self._row.load.workers
         with self._rig:
             async with self._lab.starting:
-                old, old_port = await (
-                    self._start_app("old") if self._way is Way.DELAY else self._start_agent()
-                )
+                old, old_port = await self._start_old()
                 new, new_port = await self._start_app("new")
                 front, port = await self._start_front(old_port, new_port)
                 client = self._start_client(port)
@@ -105,6 +103,9 @@ class Redeploy:
         )
         old.kill()
 
+    async def _start_old(self) -> tuple[Process, int]:
+        return await (self._start_app("old") if self._way is Way.DELAY else self._start_agent())
+
     async def _start_app(self, name: str) -> tuple[Process, int]:
         port = free_port()
         command = tools.command(f"servers/{self._row.server.file}")
@@ -112,7 +113,7 @@ class Redeploy:
 
     async def _start_agent(self) -> tuple[Process, int]:
         app_port = free_port()
-        # No minimum healthy time only shortens the start.
+        # A minimum healthy time of 0 shortens the start, and changes nothing in the drain.
         settings = {"STOP_SIGNAL": self._row.stop_signal.name, "MIN_HEALTHY_TIME": 0}
         agent = Agent(
             self._folder,
