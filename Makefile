@@ -29,7 +29,7 @@ test-docker: $(VENV)/.dev
 test-connect: $(VENV)/.dev
 	$(PYTEST) -m connect tests/connect
 
-# Deploys to the cluster that KUBECONFIG names; docs/testing.md says which images it needs.
+# Deploys to the cluster that KUBECONFIG names; benchmarks/results.md says which images it needs.
 test-kubernetes: $(VENV)/.dev
 	$(PYTEST) -m kubernetes -n 3 tests/kubernetes
 

@@ -1,3 +1,3 @@
 """drain-agent. This package is private: the command and its settings are the interface."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

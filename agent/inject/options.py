@@ -28,7 +28,7 @@ class Options:
 def checked(image: str, app: str | None, transparent: bool, assignments: Iterable[str]) -> Options:
     if not _IMAGE.fullmatch(image):
         raise RefusalError(
-            "--image is not the name of an image.", "Example: --image example.com/drain-agent:0.2.0"
+            "--image is not the name of an image.", "Example: --image example.com/drain-agent:0.3.0"
         )
     variables = {}
     for assignment in assignments:

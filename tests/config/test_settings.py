@@ -2,7 +2,6 @@ import re
 import signal
 import socket
 import subprocess
-from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, given, strategies
@@ -14,8 +13,8 @@ from agent.config.consul_variables import VARIABLES as CONSUL_VARIABLES
 from agent.config.settings import VARIABLE_NAMES, SettingsError, parse_settings
 from agent.config.variables import FIELDS, PORT_FIELDS
 from tests.support.agent import COMMAND, clean_environment
+from tests.support.manual import section
 
-ROOT = Path(__file__).parents[2]
 LOCAL = {"APP_SOURCE": "local"}  # without it there is a warning
 
 
@@ -361,15 +360,13 @@ def test_bad_settings_end_a_command_with_status_2(tmp_path, command, arguments, 
     assert "Traceback" not in result.stderr
 
 
-def test_the_settings_page_has_every_variable_with_its_default(load):
-    rows = re.findall(
-        r"^\| `((?:DRAIN|CONSUL)_\S+)` \|(.*?)\|", (ROOT / "docs/settings.md").read_text(), re.M
-    )
-    port_names = [f"DRAIN_PORTS__<NAME>__{field}" for field in PORT_FIELDS]
-    assert sorted(name for name, _ in rows) == sorted([*VARIABLE_NAMES, *port_names, *CONSUL_VARIABLES])
+def test_the_reference_has_every_variable_with_its_default(load):
+    rows = re.findall(r"^\| `((?:DRAIN|CONSUL)_\S+)` \|(.*?)\|", section("Settings"), re.M)
+    as_for_consul = re.findall(r"`(CONSUL_\w+)`", section("Consul").rpartition("|")[2])
+    assert sorted([*dict(rows), *as_for_consul]) == sorted([*VARIABLE_NAMES, *CONSUL_VARIABLES])
+    assert sorted(re.findall(r"^\| `DRAIN_(\w+)`", section("Ports"), re.M)) == sorted(PORT_FIELDS)
 
-    literal = {name: match[1] for name, default in rows if (match := re.fullmatch(r" `(.+)` ", default))}
-    shown = {name: text for name, text in literal.items() if name not in port_names}
+    shown = {name: match[1] for name, default in rows if (match := re.fullmatch(r" `(.+)` ", default))}
     assert load(env=shown, CONSUL_SERVICE="web") == load(CONSUL_SERVICE="web", APP_SOURCE="loopback")
     have_defaults = {name for name, field in FIELDS.items() if field.default_factory() not in (None, [], {})}
     assert have_defaults <= set(shown)

@@ -17,6 +17,7 @@ import pytest
 
 from agent import __version__
 from tests.support.agent import COMMAND, clean_environment
+from tests.support.manual import metrics_in
 from tests.support.messages import GET, OK, OK_AND_CLOSE
 from tests.support.net import free_port, wait_until
 
@@ -161,10 +162,12 @@ def test_a_drains_story_takes_few_lines_and_users_text_cannot_forge_one(serve):
     assert "must be at least 22s" in agent.output
 
 
-def test_the_metrics_page_lists_exactly_what_is_served(serve):
-    served = re.findall(r"# TYPE drain_agent_(\w+)", serve().get("/metrics")[1])
-    page = (Path(__file__).parents[2] / "docs" / "metrics.md").read_text()
-    assert sorted(re.findall(r"^\| `drain_agent_(\w+)", page, re.MULTILINE)) == sorted(served)
+def test_the_reference_lists_exactly_the_metrics_that_are_served(serve):
+    served = serve().get("/metrics")[1]
+    listed = metrics_in("The agent's metrics")
+    assert sorted(listed) == sorted(re.findall(r"# TYPE (drain_agent_\w+)", served))
+    for name, labels in re.findall(r"^(drain_agent_\w+)(\S*) ", served, re.MULTILINE):
+        assert listed[name] == set(re.findall(r'(\w+)="', labels)), name
 
 
 @pytest.mark.parametrize(("cause", "status"), [("signal", 200), ("hooks", 200), ("operator", 503)])

@@ -18,6 +18,7 @@ from agent.tools.traffic.arguments import parse
 from agent.tools.traffic.causes import Cause
 from agent.tools.traffic.command import main
 from tests.support.agent import COMMAND
+from tests.support.manual import section
 from tests.support.net import free_port, until
 from tests.support.process import Process
 from tests.support.programs import require
@@ -202,7 +203,7 @@ def test_a_browser_shows_the_servers_markup_as_text_and_has_nothing_to_fetch(rud
 
 
 def test_the_manual_lists_every_cause_and_option(capsys):
-    manual = (Path(__file__).parents[2] / "docs/traffic.md").read_text()
+    manual = section("Options of `traffic`")
     assert main(["--help"]) == 0
     options = {word for word in capsys.readouterr().out.split() if word.startswith("--")} - {"--help"}
     assert [name for name in [*options, *(c.name.lower() for c in Cause)] if f"`{name}" not in manual] == []
