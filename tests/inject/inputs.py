@@ -194,7 +194,13 @@ def with_spec(workload, **spec):
 
 
 def with_tls_volume(mount=TLS_MOUNT, **secret):
-    return [workload(container(volumeMounts=[mount]), volumes=[{"name": "tls", "secret": secret}]), service()]
+    return [
+        workload(
+            container(volumeMounts=[mount]),
+            volumes=[{"name": "tls", "secret": {"secretName": "tls", **secret}}],
+        ),
+        service(),
+    ]
 
 
 def canary(port_name):
@@ -472,9 +478,9 @@ NOTED = {
         variables=TLS,
     ),
     "a subPath": case(
-        with_tls_volume(TLS_MOUNT | {"subPath": "a"}, secretName="tls"),
+        with_tls_volume(TLS_MOUNT | {"subPath": "a"}),
         "subPath",
-        becomes(*with_tls_volume(secretName="tls")),
+        becomes(*with_tls_volume()),
         variables=TLS,
     ),
 }

@@ -194,9 +194,10 @@ def test_an_exporter_beside_the_app_is_not_taken_for_it():
     assert result.containers["web"]["lifecycle"] == {"preStop": WAIT}
 
 
-def test_the_container_that_the_pods_label_names_is_the_app():
-    two = workload(container("etcd", None), container(port=None))
-    assert "lifecycle" in Injected(two, service(443), first_install=True).containers["web"]
+@pytest.mark.parametrize(("name", "label"), [("shop", "web"), ("web", "shop")])
+def test_the_container_with_the_name_of_the_workload_or_its_label_is_the_app(name, label):
+    two = with_labels(workload(container("etcd", None), container(port=None), name=name), app=label)
+    assert "lifecycle" in Injected(two, service(443, app=label), first_install=True).containers["web"]
 
 
 @pytest.mark.parametrize("target", ["http", 8080])

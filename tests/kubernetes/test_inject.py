@@ -1,7 +1,9 @@
 """Services that were written without the agent get it by one apply, and back out again."""
 
+import contextlib
 import json
 import os
+import subprocess
 
 import pytest
 
@@ -21,7 +23,6 @@ from tests.kubernetes.cluster import (
     RELEASED_IMAGE,
     SHIPPED,
     render,
-    run,
 )
 from tests.kubernetes.services import (
     LOGS,
@@ -35,7 +36,7 @@ from tests.kubernetes.services import (
     written,
 )
 from tests.support import programs
-from tests.support.net import accepts, fetch, wait_until
+from tests.support.net import accepts, fetch, free_port, wait_until
 
 pytestmark = [pytest.mark.kubernetes, pytest.mark.timeout(600)]
 
@@ -199,16 +200,29 @@ def test_the_api_server_accepts_what_inject_writes(namespace):
     assert len(created.splitlines()) == len(built_in) > 30
 
 
-def prometheus_targets(namespace, job):
-    """Return the addresses that a real Prometheus would scrape for this job in the namespace."""
-    discovery = {"kubeconfig_file": os.environ["KUBECONFIG"], "namespaces": {"names": [namespace.name]}}
-    job["kubernetes_sd_configs"][0] |= discovery
-    config = namespace.folder / "prometheus.yml"
-    config.write_text(json.dumps({"scrape_configs": [job]}))
-    found = run(
-        programs.require("promtool"), "check", "service-discovery", "--timeout=5s", config, job["job_name"]
-    )
-    return {each["labels"]["__address__"] for each in json.loads(found) if each["labels"]}
+@contextlib.contextmanager
+def prometheus(namespace, *jobs):
+    """Run a real Prometheus on the namespace. Yields a function that returns a job's targets and health."""
+    # Debian builds Prometheus without Kubernetes discovery.
+    program = programs.from_conda_forge("prometheus") or programs.unavailable("install micromamba")
+    for job in jobs:
+        discovery = {"kubeconfig_file": os.environ["KUBECONFIG"], "namespaces": {"names": [namespace.name]}}
+        job["kubernetes_sd_configs"][0] |= discovery
+    config = {"global": {"scrape_interval": "2s"}, "scrape_configs": jobs}
+    (namespace.folder / "prometheus.yml").write_text(json.dumps(config))
+    port = free_port()
+
+    def targets(job):
+        status, body = fetch(port, "/api/v1/targets") if accepts(port) else (None, "")
+        found = json.loads(body)["data"]["activeTargets"] if status == 200 else []
+        return {each["labels"]["instance"]: each["health"] for each in found if each["scrapePool"] == job}
+
+    process = subprocess.Popen([program, f"--web.listen-address=127.0.0.1:{port}"], cwd=namespace.folder)
+    try:
+        yield targets
+    finally:
+        process.kill()
+        process.wait()
 
 
 def test_prometheus_finds_the_agent_and_scrapes_the_app_once_and_validate_has_no_warning(namespace):
@@ -217,10 +231,10 @@ def test_prometheus_finds_the_agent_and_scrapes_the_app_once_and_validate_has_no
     (pod,) = service.apply(
         inject(manifests.written(deployment, manifests.with_annotations(its_service, SCRAPED)))
     )
-    address = namespace.address_of(pod)
+    admin, app, through_agent = (
+        f"{namespace.address_of(pod)}:{port}" for port in (ADMIN_PORT, APP_PORT, AGENT_PORT)
+    )
     shipped = read((SHIPPED.parents[1] / "configs" / "prometheus" / "kubernetes.yml").read_text())[0]
-    assert prometheus_targets(namespace, shipped["scrape_configs"][0]) == {f"{address}:{ADMIN_PORT}"}
-
     port_from_annotation = {
         "source_labels": ["__address__", "__meta_kubernetes_service_annotation_prometheus_io_port"],
         "regex": r"(.+):\d+;(\d+)",
@@ -232,10 +246,12 @@ def test_prometheus_finds_the_agent_and_scrapes_the_app_once_and_validate_has_no
         "kubernetes_sd_configs": [{"role": "endpoints"}],
         "relabel_configs": [port_from_annotation],
     }
-    assert prometheus_targets(namespace, usual) == {f"{address}:{APP_PORT}"}
-    # The negative control: without the annotation, the app is found through the agent too.
-    namespace.kubectl("annotate", service.name, "prometheus.io/port-")
-    assert prometheus_targets(namespace, usual) >= {f"{address}:{APP_PORT}", f"{address}:{AGENT_PORT}"}
+    with prometheus(namespace, shipped["scrape_configs"][0], usual) as targets:
+        wait_until(lambda: targets("drain-agent") == {admin: "up"}, timeout=PATIENCE)
+        wait_until(lambda: targets("endpoints").keys() == {app}, timeout=PATIENCE)
+        # The negative control: without the annotation, the app is found through the agent too.
+        namespace.kubectl("annotate", service.name, "prometheus.io/port-")
+        wait_until(lambda: targets("endpoints").keys() >= {app, through_agent}, timeout=PATIENCE)
 
     checks = namespace.kubectl("exec", pod, "-c", "drain-agent", "--", "drain-agent", "validate")
     assert [line for line in checks.splitlines() if line.startswith(("warn", "FAIL"))] == []

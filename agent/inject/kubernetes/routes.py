@@ -82,10 +82,11 @@ def find_app(workload: Object, service_ports: list[ServicePort]) -> Fields:
     candidates = targeted or (containers if service_ports else [*filter(tcp_ports, containers)] or containers)
     serving = [each for each in candidates if not _is_for_monitoring(each)]
     default = workload.pod_annotations.get("kubectl.kubernetes.io/default-container")
-    # A pod in a webhook has no workload's name, so only its labels can tell.
     labelled = [workload.pod_labels.get(key) for key in ("app.kubernetes.io/name", "app")]
     by_name = ([each for each in candidates if each.get("name") == name] for name in (default, *labelled))
-    for narrowed in (candidates, serving, *by_name):
+    # The name of a pod begins with that of its workload, so this holds in a webhook too.
+    namesakes = [each for each in candidates if f"{workload.name}-".startswith(f"{each.get('name')}-")]
+    for narrowed in (candidates, serving, *by_name, namesakes):
         if len(narrowed) == 1:
             return narrowed[0]
     raise RefusalError(
