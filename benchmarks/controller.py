@@ -52,7 +52,10 @@ async def admit(controller: ControllerProcess, count: int, rate: int, services: 
     bodies = [json.dumps(objects.review(objects.new_pod(*app_of(each % services)))) for each in range(count)]
 
     async def one(session: aiohttp.ClientSession, body: str, due: float) -> float:
-        _, _, text = await controller.post(session, data=body)
+        try:
+            _, _, text = await controller.post(session, data=body)
+        except aiohttp.ClientError as error:
+            raise machine.BenchmarkError(f"the webhook did not answer: {error}") from None
         if "patch" not in json.loads(text)["response"]:
             raise machine.BenchmarkError(f"a pod was not given the agent: {text}")
         return 1000 * (time.perf_counter() - due)
@@ -96,12 +99,14 @@ async def measure(folder: Path, options: argparse.Namespace) -> int:
             await admit(controller, QUIET_ADMISSIONS, options.rate, options.services)
             calls = Counter(call[:2] for call in stand_in.calls[calls_before:])
 
+            cpu_before = machine.cpu_seconds(controller.pid)
             scraping = asyncio.create_task(scrape(controller))
             times, _ = await asyncio.gather(
                 admit(controller, int(options.rate * options.seconds), options.rate, options.services),
                 replace_pods(stand_in, drains),
             )
             scraping.cancel()
+            cpu = 100 * (machine.cpu_seconds(controller.pid) - cpu_before) / options.seconds
             await until(lambda: len(stand_in.events()) >= drains, "an Event for each drain")
             counted = total((await controller.get("/metrics"))[1], "drains_total", outcome="clean")
             mib = machine.peak_resident_kib(controller.pid) / 1024
@@ -109,9 +114,19 @@ async def measure(folder: Path, options: argparse.Namespace) -> int:
     p99 = statistics.quantiles(times, n=100)[-1]
     print(f"{options.pods} pods, {options.services} Services, {options.rate} admissions a second", end="")
     print(f" for {options.seconds:g} s, on {machine.describe()}\n")
-    row = [f"{each:.1f}" for each in (statistics.median(times), p99, max(times), mib, start_seconds)]
+    row = [f"{each:.1f}" for each in (statistics.median(times), p99, max(times), cpu, mib, start_seconds)]
     print(
-        cli.table(["Median, ms", "99th percentile, ms", "Slowest, ms", "Peak memory, MiB", "Start, s"], [row])
+        cli.table(
+            [
+                "Median, ms",
+                "99th percentile, ms",
+                "Slowest, ms",
+                "CPU, % of a core",
+                "Peak memory, MiB",
+                "Start, s",
+            ],
+            [row],
+        )
     )
     return cli.verdict(
         {

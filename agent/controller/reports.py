@@ -30,7 +30,8 @@ class Report(BaseModel):
     outcome: Literal["clean", "forced"]
     duration_seconds: Annotated[float, Field(ge=0, le=7 * 24 * 3600)]
     connections: Annotated[dict[Word, Closed], Field(max_length=8)] = {}
-    problems: Annotated[list[Word], Field(max_length=8)] = []
+    problems: Annotated[list[Word], Field(max_length=16)] = []
+    waited_for: str | None = None
     unsure: Count = 0
     handed_over: Count = 0
     bypassed_connections: Count = 0
@@ -64,6 +65,8 @@ def describe(pod: str, report: Report) -> str:
     ]
     if report.undelivered_messages:
         sentences.append(f"Undelivered messages: {report.undelivered_messages}.")
+    if report.waited_for:
+        sentences.append(f"It waited for {_excerpt(report.waited_for)}.")
     if report.problems:
         sentences.append(f"Problems: {', '.join(report.problems)}.")
     elif report.forced:
@@ -72,8 +75,7 @@ def describe(pod: str, report: Report) -> str:
 
 
 def describe_missing(pod: str, exit_code: int, message: str) -> str:
-    excerpt = printable(message[:_LONGEST_EXCERPT])[:_LONGEST_EXCERPT]
-    left = f'a message that is not a report: "{excerpt}"' if message else "no report"
+    left = f'a message that is not a report: "{_excerpt(message)}"' if message else "no report"
     return f"The agent in pod {pod} exited with status {exit_code} and left {left}."
 
 
@@ -82,3 +84,7 @@ def describe_unseen(pod: str) -> str:
         f"Pod {pod} was removed before its report was read, so how it drained is not known. "
         "It was deleted by force, its node was lost, or no controller was running."
     )
+
+
+def _excerpt(text: str) -> str:
+    return printable(text[:_LONGEST_EXCERPT])[:_LONGEST_EXCERPT]

@@ -69,11 +69,12 @@ async def test_two_replicas_write_one_event_and_count_once(stand_in, replicas):
 
 
 async def test_a_forced_drain_is_a_warning_that_names_what_was_cut(stand_in, replicas):
-    replicas[0].see(POD, ended(deleting(POD), report(forced=4)))
+    replicas[0].see(POD, ended(deleting(POD), report(forced=4, waited_for="a\ncall" * 300)))
     assert await counted(*replicas) == {"forced": 1}
     [event] = stand_in.objects["events"].values()
     assert (event["reason"], event["type"]) == ("DrainForced", "Warning")
-    assert "4 cut (websocket 4)" in event["message"]
+    assert "4 cut (websocket 4). It waited for a\\ncall" in event["message"]
+    assert len(event["message"]) < 300
 
 
 async def test_a_report_that_only_the_deletion_carries_is_read(stand_in, replicas):
