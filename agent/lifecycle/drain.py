@@ -27,6 +27,10 @@ _PROGRESS_LINES = 4  # A drain that takes all of its time logs about this many.
 # The connections that bypass the agent are counted in the background. A quick drain waits for that count
 # until this many seconds after its trigger, so that the report has it.
 _BYPASS_PATIENCE = 2.0
+_CUT_FIX = (
+    "if these only need more time, raise DRAIN_TIMEOUT and the kill timeout, as `drain-agent inject --set` "
+    'does; for long polls and raw TCP, see "If the report says `forced`" in docs/operations.md'
+)
 
 
 class Drain:
@@ -196,7 +200,9 @@ class Drain:
 
     def _cut_what_is_left(self, shedding: Shedding) -> None:
         oldest = describe_oldest(self._traffic.open_connections)
-        log.warning("the deadline cuts what is left", waiting_for=shedding.waiting_for(), oldest=oldest)
+        log.warning(
+            "the deadline cuts what is left", waiting_for=shedding.waiting_for(), oldest=oldest, fix=_CUT_FIX
+        )
         self.tally.note_wait(self._traffic.open_connections)
         self._left_to_the_app.clear()
         self._traffic.cut_all()

@@ -88,7 +88,11 @@ class Hold:
         if self._state is _State.DOUBTING:
             self._become(_State.WATCHING)
             return
-        log.warning("the hold ran out, so the instance is withdrawn", after=f"{self._limit:g}s (DRAIN_HOLD)")
+        log.warning(
+            "the hold ran out, so the instance is withdrawn",
+            after=f"{self._limit:g}s (DRAIN_HOLD)",
+            fix="read the app's log; if it only starts slowly, raise DRAIN_HOLD",
+        )
         self.results[HoldResult.RAN_OUT] += 1
         self._become(_State.OFF)
 
@@ -103,7 +107,7 @@ class Hold:
         if self._crashes <= MOST_CRASHES:
             self._begin("the app stopped listening", now, in_service)
         else:
-            log.warning("no hold: the app keeps crashing", crashes=self._crashes)
+            log.warning("no hold: the app keeps crashing", crashes=self._crashes, fix="read the app's log")
             self._become(_State.OFF)
 
     def _begin(self, cause: str, now: float, in_service: bool) -> None:

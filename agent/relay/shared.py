@@ -16,19 +16,21 @@ from agent.relay.timers import Timers
 
 log = Logger(__name__)
 
-LIMITS = (
-    "admin_connections",
-    "connections",
-    "descriptors",
-    "handshakes",
-    "head_size",
-    "held",
-    "pipeline_depth",
-    "ports",
-    "streams",
-    "unparsable",
-    "waiters",
-)
+_UNPARSED = "The connection is relayed as raw TCP, so a drain cannot tell it to leave"
+# The log explains the first hit of each limit in these words.
+LIMITS = {
+    "admin_connections": "The oldest connection to the admin port was closed. Check who keeps so many open",
+    "connections": "New clients must wait. Add instances, or raise DRAIN_MAX_CONNECTIONS and the file limit",
+    "descriptors": "No file descriptor is left for new clients. Raise the hard limit (ulimit -Hn)",
+    "handshakes": "A stalled TLS handshake was closed, because other clients were waiting for their turn",
+    "head_size": f"HTTP headers were too large. {_UNPARSED}",
+    "held": "Too many clients wait for the app to restart, so new ones are refused. Add instances",
+    "pipeline_depth": f"A client pipelined too many requests. {_UNPARSED}",
+    "ports": "No local port is free to reach the app. Add instances, or let the app listen on a Unix socket",
+    "streams": f"A client opened too many HTTP/2 streams. {_UNPARSED}",
+    "unparsable": f"A client or the app sent a malformed message. {_UNPARSED}",
+    "waiters": "A caller of /wait got a 503, because too many are waiting. Only preStop hooks should call it",
+}
 
 
 class Shared:
@@ -101,7 +103,7 @@ class Shared:
         if limit == "descriptors":
             self.losses.note_limit(Limit.OPEN_FILES, self.moment.now)
         if self.limit_hits[limit] == 1:
-            log.warning("a limit was hit; further hits are only counted", limit=limit)
+            log.warning("a limit was hit; further hits are only counted", limit=limit, meaning=LIMITS[limit])
 
     def note_error(self, port_name: str) -> None:
         self.errors += 1

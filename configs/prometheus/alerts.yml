@@ -93,7 +93,7 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.app }} came up and then failed before it was ready."
-          description: Read the app's log. An instance is not offered until the app stays healthy.
+          description: Read the app's log. An instance gets no traffic until the app stays healthy.
 
       - alert: DrainNearConnectionLimit
         expr: sum without (port, protocol) (drain_agent_connections) / drain_agent_max_connections > 0.8
@@ -124,8 +124,8 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: A router kept sending clients to a draining instance of {{ $labels.app }} until it refused them.
-          description: Point the router's check at /readyz, and make sure that it has another instance to go to.
+          summary: A load balancer kept sending clients to a draining instance of {{ $labels.app }} until it refused them.
+          description: Point the load balancer's check at /readyz, and make sure that it has another instance to go to.
 
       - alert: DrainAppStoppedFirst
         expr: |

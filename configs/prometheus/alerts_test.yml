@@ -72,7 +72,7 @@ tests:
           - exp_labels: {app: web, severity: warning}
             exp_annotations:
               summary: web came up and then failed before it was ready.
-              description: Read the app's log. An instance is not offered until the app stays healthy.
+              description: Read the app's log. An instance gets no traffic until the app stays healthy.
       - {alertname: DrainAppFailedStarts, eval_time: 20m}
       - {alertname: DrainAppFailedStarts, eval_time: 26m, exp_alerts: *failed}
 
@@ -152,8 +152,8 @@ tests:
         exp_alerts: &closed_early
           - exp_labels: {app: web, severity: warning}
             exp_annotations:
-              summary: A router kept sending clients to a draining instance of web until it refused them.
-              description: Point the router's check at /readyz, and make sure that it has another instance to go to.
+              summary: A load balancer kept sending clients to a draining instance of web until it refused them.
+              description: Point the load balancer's check at /readyz, and make sure that it has another instance to go to.
       - alertname: DrainAppStoppedFirst
         eval_time: 6m
         exp_alerts: &stopped_first
