@@ -118,8 +118,10 @@ def _run(env_file: str | None, app_command: list[str]) -> int:
     from agent.config.child import SettingsLoader
 
     loader = SettingsLoader(env_file)
-    from agent.runtime.run import run
+    from agent.runtime.run import import_admin_server, run
 
+    if len(os.sched_getaffinity(0)) > 1:  # With only one core, traffic comes first and the admin port later.
+        import_admin_server()
     try:
         settings = loader.result()
     except SettingsError as error:

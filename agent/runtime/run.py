@@ -55,6 +55,11 @@ def run(settings: Settings, command: list[str]) -> NoReturn:
     os._exit(status)  # Closing the loop would wait for a hung DNS lookup, past the deadline.
 
 
+def import_admin_server() -> None:
+    with _without_public_authorities():
+        importlib.import_module("agent.admin.server")
+
+
 async def _run(settings: Settings, command: list[str], handler: logs.BackgroundHandler) -> int:
     async with contextlib.AsyncExitStack() as cleanup:
         agent = Agent(settings, handler)
@@ -122,7 +127,8 @@ class Agent:
 
     async def _start_admin(self, sock: socket.socket, cleanup: contextlib.AsyncExitStack) -> None:
         """Load aiohttp, the slowest import, while traffic already flows. Probes wait in the backlog."""
-        if "aiohttp" not in sys.modules:  # Consul's client has loaded it, and needs the real authorities now.
+        # With Consul on, aiohttp is loaded already, and Consul's client must see the real authorities.
+        if "aiohttp" not in sys.modules:
             with _without_public_authorities():
                 await asyncio.to_thread(importlib.import_module, "agent.admin.server")
         from agent.admin.server import AdminServer

@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 from unittest import mock
 
-from agent.tools import intercept
+from agent.tools.intercept import command as intercept
 from tests.support.agent import Agent, clean_environment
 from tests.support.net import accepts, wait_until
 from tests.support.process import Process
