@@ -219,14 +219,14 @@ def _notes(facts: Facts, given: Mapping[str, str], settings: Settings) -> Iterat
         )
     elif timeout < needed:
         yield (
-            f"A drain ends after {timeout:g}s, to fit the {facts.kill_limit:g}s that a client allows. "
-            f"If your clients' max_kill_timeout is {needed + EXIT_MARGIN:g}s or more, "
+            f"A drain ends after {timeout:g}s, to fit the {facts.kill_limit:g}s that a Nomad client allows. "
+            f"If your Nomad clients' max_kill_timeout is {needed + EXIT_MARGIN:g}s or more, "
             f"add --set DRAIN_TIMEOUT={needed}s."
         )
     if timeout > _longest_timeout(facts):
         yield (
-            f"A drain can outlast the {facts.kill_limit:g}s that a client allows, and is then killed. "
-            f"Raise the clients' max_kill_timeout to {math.ceil(settings.kill_timeout)}s or more."
+            f"A drain can outlast the {facts.kill_limit:g}s that a Nomad client allows, and is then killed. "
+            f"Raise your Nomad clients' max_kill_timeout to {math.ceil(settings.kill_timeout)}s or more."
         )
     if is_filled_in_later(given.get("DRAIN_MIN_DELAY", "")):
         yield f"DRAIN_MIN_DELAY is filled in later. Keep it below the timeout of {timeout:g}s."

@@ -1,10 +1,12 @@
 """The commands of docs/kubernetes.md, run as they are printed there."""
 
 import json
+import shutil
 
 import pytest
 
 from tests.inject.manifests import read
+from tests.inject.test_kubernetes_text import shared_container
 from tests.kubernetes.cluster import APP_PORT
 from tests.kubernetes.services import Service, Shell, web, written
 from tests.support.net import wait_until
@@ -63,3 +65,18 @@ def test_a_kustomization_gets_the_agent(namespace, shell):
     shell('kubectl kustomize . | drain-agent inject --image "$IMAGE" | kubectl apply -f -')
     names = namespace.kubectl("get", "deployment/web", "-ojsonpath={..initContainers[*].name}")
     assert names == "drain-agent"
+
+
+def test_the_commands_that_refusals_give_for_anchors_and_templates_work(namespace, shell):
+    def printed_command(text, program):
+        (namespace.folder / "FILE").write_text(text)
+        message = shell('! drain-agent inject --image "$IMAGE" FILE 2>&1')
+        return message[message.index(f": {program} ") + 2 :].strip()
+
+    command = printed_command(shared_container(), "kubectl")
+    assert "name: drain-agent" in shell(f'{command} | drain-agent inject --image "$IMAGE"')
+
+    (namespace.folder / "bin" / "helm").symlink_to(shutil.which("helm4"))
+    shell("helm create web")
+    command = printed_command((namespace.folder / "web/templates/deployment.yaml").read_text(), "helm")
+    assert "name: drain-agent" in shell(command.replace("RELEASE CHART", "web ./web"))
