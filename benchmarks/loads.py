@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks import grpc_echo, websocket_echo
 from benchmarks.backends import GRPC_MESSAGE, PAYLOAD
-from benchmarks.machine import BenchmarkError, program
+from benchmarks.machine import BenchmarkError, catches_signal, program
 
 # What a typical service client sends, so that the proxies have a real head to read.
 HEADERS = ("-H", "user-agent: bench/1.0", "-H", "accept: */*", "-H", "accept-encoding: gzip, deflate")
@@ -71,7 +71,10 @@ async def _wrk(port: int, path: str, seconds: float, *options: str, scheme: str 
     with subprocess.Popen(
         [*command, f"{scheme}://127.0.0.1:{port}{path}"], stdout=subprocess.PIPE, text=True
     ) as wrk:
-        await asyncio.sleep(seconds)  # wrk's own duration is in whole seconds
+        # wrk's own duration is in whole seconds, so it is interrupted. It catches SIGINT once it has begun.
+        while wrk.poll() is None and not catches_signal(wrk.pid, signal.SIGINT):
+            await asyncio.sleep(0.002)
+        await asyncio.sleep(seconds)
         wrk.send_signal(signal.SIGINT)
         output = wrk.communicate()[0]
     summary: dict[str, int] = json.loads(output[output.rfind("{") :]) if "{" in output else {}
