@@ -148,7 +148,17 @@ _TIMEOUTS = dict.fromkeys(State, math.inf) | {
 # In these states the client has been sent all that it will get.
 FINISHED = frozenset((S.HALF_OPEN_TO_APP, S.LINGERING, S.FLUSHING, S.CLOSED))
 
-_CLIENT_ENDED, _ABORTED, _REFUSING, _FLUSHING = E.CLIENT_ENDED, E.ABORTED, S.REFUSING, S.FLUSHING
+# Every connection takes five steps through the table, so all that a step needs is worked out beforehand.
+_Step = tuple[State, float, Outcome | None, tuple[Action, ...]]
+_CLIENT_ENDED, _WAITING, _GRACEFUL = E.CLIENT_ENDED, S.WAITING, Outcome.GRACEFUL
+
+
+def _step(event: Event, state: State, *actions: Action) -> _Step:
+    by_reset = Outcome.BY_RESET if event is E.ABORTED and state is S.FLUSHING else None
+    return state, _TIMEOUTS[state], Outcome.FORCED if state is S.REFUSING else by_reset, actions
+
+
+_STEPS = {state: {e: _step(e, *rule) for e, rule in rules.items()} for state, rules in _RULES.items()}
 
 
 class Link:
@@ -157,24 +167,23 @@ class Link:
     __slots__ = ("_client_ended", "deadline", "outcome", "state")
 
     def __init__(self, now: float) -> None:
-        self.state = State.WAITING
+        self.state = _WAITING
         self.deadline = now + HANDSHAKE_TIMEOUT
-        self.outcome = Outcome.GRACEFUL
+        self.outcome = _GRACEFUL
         self._client_ended = False
 
     def on(self, event: Event, now: float) -> tuple[Action, ...]:
-        self._client_ended |= event is _CLIENT_ENDED
-        if (rule := _RULES[self.state].get(event)) is None:
+        if event is _CLIENT_ENDED:
+            self._client_ended = True
+        if (step := _STEPS[self.state].get(event)) is None:
             return ()
-        self.state = state = rule[0]
-        self.deadline = now + _TIMEOUTS[state]
-        if state is _REFUSING:
-            self.outcome |= Outcome.FORCED
-        elif event is _ABORTED and state is _FLUSHING:
-            self.outcome |= Outcome.BY_RESET
-        if self._client_ended and event is not _CLIENT_ENDED:
-            return rule[1:] + self.on(_CLIENT_ENDED, now)
-        return rule[1:]
+        self.state, timeout, marks, actions = step
+        self.deadline = now + timeout
+        if marks is not None:
+            self.outcome |= marks
+        if self._client_ended and event is not _CLIENT_ENDED and _CLIENT_ENDED in _STEPS[self.state]:
+            return actions + self.on(_CLIENT_ENDED, now)
+        return actions
 
     def wait_until(self, time: float) -> None:
         """Move the deadline of a state that has one."""

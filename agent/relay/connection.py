@@ -34,6 +34,9 @@ log = Logger(__name__)
 
 _DELIVERY_POLL = 0.25
 _HOLD_RESULTS = {State.OPEN: "served", State.HALF_OPEN_TO_CLIENT: "served", State.CLOSED: "abandoned"}
+# Reading an enum's member is as slow as a call in Python 3.11, and every connection needs these.
+_WAITING, _REFUSING, _CLOSED, _GRACEFUL = State.WAITING, State.REFUSING, State.CLOSED, Outcome.GRACEFUL
+_CLIENT_ENDED, _FINISHED, _FLUSHED, _OPAQUE = Event.CLIENT_ENDED, Event.FINISHED, Event.FLUSHED, Pace.OPAQUE
 
 
 @dataclass(slots=True)
@@ -69,7 +72,9 @@ class Connection(Forwarder):
     def __init__(
         self, port: PortState, shared: Shared, peer: Any, client: type[Side], app: type[Side]
     ) -> None:
-        super().__init__(shared, client(self, shared), app(self, shared), Sniffer(port.context))
+        Forwarder.__init__(
+            self, shared, client(self, shared, False), app(self, shared, True), Sniffer(port.context)
+        )
         self.peer = peer
         self.opened_at = shared.moment.now
         self.link = Link(self.opened_at)
@@ -138,7 +143,7 @@ class Connection(Forwarder):
 
     def _edit_safely(self, step: Callable[[Editor, float], None]) -> None:
         """Keep an exception from reaching the lifecycle, which has other connections to tell."""
-        if self.link.state is not State.CLOSED:
+        if self.link.state is not _CLOSED:
             try:
                 self._shared.poller.now()
                 self._edit(step)
@@ -151,13 +156,15 @@ class Connection(Forwarder):
         if side is self.app:
             self._app_ended(reset)
             return
-        if self.tracker.requests_in_flight or self._shared.losses.departures:
+        if self.link.state not in FINISHED and (
+            self.tracker.requests_in_flight or self._shared.losses.departures
+        ):
             self._note_departure()
         if self.editor:
             self._edit(lambda editor, now: editor.client_ended())
         if reset and isinstance(self.tracker, Opaque):
             self.app.close(reset=True)
-        self.handle(Event.CLIENT_RESET if reset else Event.CLIENT_ENDED)
+        self.handle(Event.CLIENT_RESET if reset else _CLIENT_ENDED)
 
     def write_failed(self, side: Side) -> None:
         if side is self.client:
@@ -176,7 +183,7 @@ class Connection(Forwarder):
 
     def tracker_changed(self) -> None:
         state = self.link.state
-        if not self.client_spoke and state is not State.WAITING and self.tracker.carries_traffic:
+        if not self.client_spoke and state is not _WAITING and self.tracker.carries_traffic:
             self.client_spoke = self.client.heard_at > -math.inf
             self._shared.note_traffic(self, self.client_spoke)
         if self._told_to_leave:
@@ -185,7 +192,7 @@ class Connection(Forwarder):
                 self._shared.note_pace(self)
             if not self.editor and PROTOCOLS[self.protocol].has_requests:
                 self._edit(Editor.leave)
-        if state is State.REFUSING and not isinstance(self.tracker, Sniffer):
+        if state is _REFUSING and not isinstance(self.tracker, Sniffer):
             self.handle(Event.RECOGNISED)
 
     def _after_edit(self, editor: Editor, sent_to_app: bool) -> None:
@@ -198,7 +205,7 @@ class Connection(Forwarder):
         elif not self._shared.draining and editor.is_passive:
             self.editor = None
             self._set_mode()
-        if self.link.state is not State.CLOSED:
+        if self.link.state is not _CLOSED:
             self.tracker_changed()
             self._set_timer()
 
@@ -214,16 +221,14 @@ class Connection(Forwarder):
             self.link.worsen(Outcome.FORCED)
         if aborted:
             self.handle(Event.ABORTED)
-        elif (
-            PROTOCOLS[tracker.protocol].pace is Pace.OPAQUE and self._port.app_listens and not self.app.broken
-        ):
+        elif PROTOCOLS[tracker.protocol].pace is _OPAQUE and self._port.app_listens and not self.app.broken:
             self.handle(Event.APP_HALF_CLOSED)
         else:
-            self.handle(Event.FINISHED)
+            self.handle(_FINISHED)
 
     def _note_departure(self) -> None:
         shared = self._shared
-        if self._departure or self.link.state in FINISHED or self not in shared.open_connections:
+        if self._departure or self not in shared.open_connections:
             return
         requests = self.tracker.requests_in_flight if self.pace is Pace.NEVER else 0
         others = (each for each in self._port.connections if each is not self and each.client_spoke)
@@ -233,15 +238,15 @@ class Connection(Forwarder):
     # Events go in here, and the link's actions follow.
 
     def handle(self, event: Event) -> None:
-        link, now = self.link, self._shared.moment.now
+        link, shared = self.link, self._shared
         before = link.state
-        actions = link.on(event, now)
+        actions = link.on(event, shared.moment.now)
         if (state := link.state) is not before:
             if self._finished_at is None and state in FINISHED:
-                self._finished_at = now
-            if self._shared.logs_events:
+                self._finished_at = shared.moment.now
+            if shared.logs_events:
                 self._log_event(event.replace("_", " "))
-            if self.is_held and state is not State.WAITING:
+            if self.is_held and state is not _WAITING:
                 self._leave_waiting_room(state)
         for action in actions:
             _ACTIONS[action](self)
@@ -253,7 +258,7 @@ class Connection(Forwarder):
     def wait_for_app(self, until: float) -> None:
         """Join the waiting room. A drain does not wait for the connections that are in there."""
         self.handle(Event.HELD)
-        if self.link.state is State.WAITING:
+        if self.link.state is _WAITING:
             self.link.wait_until(until)
             self._set_timer()
             self._shared.note_traffic_over(self, partial(Closing, False, 0, None))
@@ -267,7 +272,7 @@ class Connection(Forwarder):
             self.client.watch_for_hang_up(False)
         if state is not State.CONNECTING:
             self.is_held = False
-            if self.client.heard_at > -math.inf or state is not State.CLOSED:  # TCP checks are not counted.
+            if self.client.heard_at > -math.inf or state is not _CLOSED:  # TCP checks are not counted.
                 self._shared.holds[_HOLD_RESULTS.get(state, "refused")] += 1
 
     def _abandon_app(self) -> None:
@@ -287,9 +292,9 @@ class Connection(Forwarder):
     def _check_flushed(self) -> None:
         client, now = self.client, self._shared.moment.now
         # Outside a drain the kernel can be left to deliver the rest, unless a reset would destroy it.
-        kernel_finishes = client.ended and self.link.outcome is Outcome.GRACEFUL and not self._shared.draining
+        kernel_finishes = client.ended and self.link.outcome is _GRACEFUL and not self._shared.draining
         if not (client.pending if kernel_finishes else client.has_unsent()):
-            self.handle(Event.FLUSHED)
+            self.handle(_FLUSHED)
             return
         if self.delivery.queued:  # Bytes were queued at the last check too, so check less often.
             self.link.wait_until(now + _DELIVERY_POLL)
@@ -306,7 +311,7 @@ class Connection(Forwarder):
             self.attempt.cancel()
             self.attempt = None
         outcome = self.link.outcome
-        client.close(reset=outcome is not Outcome.GRACEFUL and Outcome.BY_RESET in outcome)
+        client.close(reset=outcome is not _GRACEFUL and Outcome.BY_RESET in outcome)
         app.close()
         client.release()
         app.release()
@@ -328,7 +333,7 @@ class Connection(Forwarder):
                 self._extend_linger(now)
             if now < link.deadline:
                 self._set_timer()
-            elif link.state is State.WAITING:
+            elif link.state is _WAITING:
                 self._port.on_wait_expired(self)
             else:
                 self.handle(Event.TIMEOUT)
@@ -348,9 +353,9 @@ class Connection(Forwarder):
     def _set_timer(self) -> None:
         link, shared = self.link, self._shared
         due_at = min(link.deadline, self.editor.wake_at) if self.editor else link.deadline
-        if due_at == math.inf or link.state is State.CLOSED:
+        if due_at == math.inf or link.state is _CLOSED:
             return
-        if shared.draining and link.state is not State.WAITING:
+        if shared.draining and link.state is not _WAITING:
             # The wait depends on when the client has its data. No event reports that, so it is polled.
             due_at = min(
                 due_at, shared.moment.now + (_DELIVERY_POLL if self._delivery_is_unknown else LINGER)

@@ -61,10 +61,16 @@ class Connector:
         """Call one of the two callbacks with `subject`. If that has to wait, return what can cancel it."""
         sock = None
         try:
-            family, target, source = self._route(client, peer)
+            family, target, source = self._family, self._target, None
+            if not target:
+                raise ConnectionRefusedError(errno.ECONNREFUSED, "the app has not been found yet")
+            if self._chooses_source and client and self._is_loopback:
+                family, target, source = self._route(client, peer)
             sock = Socket(family, _STREAM)
             if not self._address.path:
-                self._prepare(sock, source)
+                sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+                if source or self._transparent:
+                    self._set_source(sock, source)
             if (result := sock.connect_ex(target)) == errno.EINPROGRESS:
                 result = sock.connect_ex(target)
             if result in (errno.EALREADY, errno.EAGAIN):
@@ -85,12 +91,8 @@ class Connector:
         self._family: int = socket.AF_UNIX if isinstance(target, str) else _family_of(target[0])
         self._is_loopback = isinstance(target, tuple) and ip_address(target[0]).is_loopback
 
-    def _route(self, client: Socket | None, peer: Any) -> tuple[int, Any, str | None]:
+    def _route(self, client: Socket, peer: Any) -> tuple[int, Any, str | None]:
         """Return the address family, the app's address, and the source address to bind, if any."""
-        if not self._target:
-            raise ConnectionRefusedError(errno.ECONNREFUSED, "the app has not been found yet")
-        if not (self._chooses_source and client and self._is_loopback):
-            return self._family, self._target, None
         if self._transparent:
             # Connect to loopback. On the address that the client used, the ports could collide with its own.
             source = plain_host(peer[0])
@@ -105,8 +107,7 @@ class Connector:
         _warn_of_unusable_source()
         return self._family, self._target, _STAND_IN if self._family == socket.AF_INET else None
 
-    def _prepare(self, sock: Socket, source: str | None) -> None:
-        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+    def _set_source(self, sock: Socket, source: str | None) -> None:
         if self._transparent:
             steering.exempt(sock)
             sock.setsockopt(socket.IPPROTO_IP, socket.IP_TRANSPARENT, True)

@@ -12,11 +12,8 @@ _LONGEST_GUESS = 16.0  # That is 4 MB, the most that a Linux socket buffers by d
 
 
 class Delivery:
-    __slots__ = ("_confirmed_at", "_guess", "checked_at", "queued", "sent_at")
-
-    def __init__(self) -> None:
-        self.sent_at = self.checked_at = self._confirmed_at = self._guess = -math.inf
-        self.queued = False  # The kernel still had unacknowledged bytes at the latest check.
+    sent_at = checked_at = _confirmed_at = _guess = -math.inf
+    queued = False  # The kernel still had unacknowledged bytes at the latest check.
 
     def sent(self, count: int, now: float) -> None:
         self.sent_at = now

@@ -30,6 +30,8 @@ from agent.relay.waiting_room import MAX_HELD, WaitingRoom
 
 # These errors mean that the agent has run out of something, and say nothing about the app.
 _LIMIT_BY_ERRNO = {errno.EMFILE: "descriptors", errno.ENFILE: "descriptors", errno.EADDRNOTAVAIL: "ports"}
+# Reading an enum's member is as slow as a call in Python 3.11, and every connection needs these.
+_DIRECT, _ADMITTED, _CONNECTED = Admission.DIRECT, Event.ADMITTED, Event.CONNECTED
 
 
 class TrafficPort:
@@ -149,10 +151,10 @@ class TrafficPort:
         admission = self._shared.admission
         if self._shared.draining:
             connection.intercept_health_path()
-        if admission is Admission.DIRECT or not (
+        if admission is _DIRECT or not (
             admission is Admission.HOLD or self.room or not self.state.app_listens
         ):
-            connection.handle(Event.ADMITTED)  # The link answers by calling `_connect`.
+            connection.handle(_ADMITTED)  # The link answers by calling `_connect`.
         else:
             self._hold(connection)
 
@@ -217,7 +219,7 @@ class TrafficPort:
             connection.app.secure(sock, session)
         else:
             connection.app.attach(sock)
-        connection.handle(Event.CONNECTED)
+        connection.handle(_CONNECTED)
         if connection.client.heard_at > -math.inf and connection.link.state is not State.CLOSED:
             connection.tracker_changed()  # What the client sent while it waited counts as traffic only now.
 

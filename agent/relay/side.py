@@ -11,9 +11,9 @@ inside of a long body needs no tracking, so it is spliced from socket to socket 
 
 import errno
 import math
-import socket
 from collections.abc import Callable
-from select import EPOLLIN, EPOLLOUT, EPOLLRDHUP
+from select import EPOLLHUP, EPOLLIN, EPOLLOUT, EPOLLRDHUP
+from socket import IPPROTO_TCP, SHUT_WR, SO_ERROR, SOL_SOCKET, TCP_CORK
 from time import monotonic
 from typing import Protocol
 
@@ -57,6 +57,7 @@ class Side:
         "_fast_event",
         "_fin_is_due",
         "_has_more",
+        "_read_events",
         "_read_is_deferred",
         "_read_size",
         "_shared",
@@ -71,18 +72,19 @@ class Side:
         "writable",
     )
     peer: "Side"
+    forward: Callable[[bytes], None]
+    track: Callable[[bytes], Tracker | None]
     is_encrypted = False
 
-    def __init__(self, connection: SideObserver, shared: Shared) -> None:
+    def __init__(self, connection: SideObserver, shared: Shared, is_app: bool) -> None:
         self._connection = connection
         self.sock: Socket | None = None  # This is None before it is connected and after it is closed.
-        self.forward: Callable[[bytes], None] = ignore
-        self.track: Callable[[bytes], Tracker | None] = ignore
         self.pending = b""  # The socket has not taken these bytes yet.
         self.writable = True
         self.ended = False  # Nothing more will be read.
         self.heard_at = -math.inf
         self._shared = shared
+        self._read_events = EPOLLIN | EPOLLRDHUP if is_app else EPOLLIN  # See `_read_to_fin`.
         self._events = 0
         self._fast_event = _NO_FAST_PATH  # If epoll reports just this, one plain read is enough.
         self._read_size = _FIRST_READ
@@ -100,7 +102,8 @@ class Side:
     def on_ready(self, events: int) -> None:
         """Handle a small message inline, since each Python call adds about 1% to the cost of a request."""
         shared = self._shared
-        if events != self._fast_event or shared.buffers.over_budget:
+        over_budget, fast = shared.buffers.over_budget, self._fast_event
+        if over_budget or (events != fast and events != fast | EPOLLHUP):  # A read will show a hang-up.
             self._slow_path(events)
             return
         try:
@@ -108,11 +111,13 @@ class Side:
         except OSError as error:
             self._read_failed(error)
             return
-        if not 0 < len(data) < SMALLEST_READ:
+        if 0 < len(data) < SMALLEST_READ:
+            self.heard_at = shared.moment.now
+            self._forward_and_track(data)
+        elif data:
             self._after_read(data, self._read_size)
-            return
-        self.heard_at = shared.moment.now
-        self._forward_and_track(data)
+        else:
+            self._end()
 
     def on_fault(self) -> None:
         if self.sock:
@@ -133,9 +138,7 @@ class Side:
     @property
     def is_still_reading(self) -> bool:
         """Return True if the remote end only half-closed. One that has gone answers data with a reset."""
-        return bool(
-            self.sock and not (self._failure or self.sock.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR))
-        )
+        return bool(self.sock and not (self._failure or self.sock.getsockopt(SOL_SOCKET, SO_ERROR)))
 
     def reset_read_size(self) -> None:
         """Start again from small reads, because editing makes each byte cost more."""
@@ -150,7 +153,20 @@ class Side:
             self._watches_hang_up = wanted
             self._update_events()
 
+    def _read_to_fin(self, client: "Side") -> None:
+        """Pass on the app's last bytes and its FIN in one packet, which also wakes the client only once."""
+        assert client.sock
+        client.sock.setsockopt(IPPROTO_TCP, TCP_CORK, True)
+        self.on_ready(EPOLLIN)
+        if self._fast_event == EPOLLIN:
+            self.on_ready(EPOLLIN)
+        if client.sock and (client.writable or client.pending):  # No FIN was sent to push the bytes out.
+            client.sock.setsockopt(IPPROTO_TCP, TCP_CORK, False)
+
     def _slow_path(self, events: int) -> None:
+        if events == self._fast_event | EPOLLRDHUP and not self._shared.buffers.over_budget:
+            self._read_to_fin(self.peer)
+            return
         if self.pending:
             self._flush()
         if self._watches_hang_up and self.peer.heard_at > -math.inf:
@@ -167,14 +183,9 @@ class Side:
             # A kernel that is short of memory takes less than `room`, so a fixed bound applies as well.
             self._read(min(size, peer.room, _OVER_BUDGET_READ))
             return
-        may_splice = (
-            self._has_more and peer.sock and peer.writable and not (self.is_encrypted or peer.is_encrypted)
-        )
-        if (
-            may_splice
-            and not self._watches_hang_up
-            and (skippable := self._connection.skippable(self)) > _FIRST_READ
-        ):
+        may_splice = self._has_more and peer.sock and peer.writable and not self._watches_hang_up
+        is_cleartext = not (self.is_encrypted or peer.is_encrypted)
+        if may_splice and is_cleartext and (skippable := self._connection.skippable(self)) > _FIRST_READ:
             self._splice(min(skippable, SPLICE_BYTES, peer.room))
         else:
             self._read(size)
@@ -262,8 +273,10 @@ class Side:
     def _end(self) -> None:
         self.ended = True
         # EPIPE means that the remote FIN came before its reset, so nothing that it sent is missing.
-        self._connection.side_ended(self, reset=self._failure not in (None, BrokenPipeError))
-        self._update_events()
+        was_reset = self._failure is not None and self._failure is not BrokenPipeError
+        self._connection.side_ended(self, was_reset)
+        if self.sock:
+            self._update_events()
 
     # These write.
 
@@ -333,7 +346,7 @@ class Side:
                 self._set_pending(self.pending[sock.send(self.pending) :])
             if self._fin_is_due and not self.pending:
                 self._fin_is_due = False
-                sock.shutdown(socket.SHUT_WR)
+                sock.shutdown(SHUT_WR)
         except OSError as error:
             self._write_failed(error)
 
@@ -371,14 +384,15 @@ class Side:
     def _update_events(self) -> None:
         if not self.sock:
             return
-        events = EPOLLOUT if self.pending else 0
-        if not self.ended:
-            if not (self._read_is_deferred or self.peer.pending):
-                events |= EPOLLIN
-            elif self._watches_hang_up:
-                events |= EPOLLRDHUP
-        needs_care = self._has_more or self._watches_hang_up
-        self._fast_event = EPOLLIN if events & EPOLLIN and not needs_care else _NO_FAST_PATH
+        if self.ended:
+            events, self._fast_event = 0, _NO_FAST_PATH
+        elif self._read_is_deferred or self.peer.pending:
+            events, self._fast_event = EPOLLRDHUP if self._watches_hang_up else 0, _NO_FAST_PATH
+        else:
+            events = self._read_events
+            self._fast_event = _NO_FAST_PATH if self._has_more or self._watches_hang_up else EPOLLIN
+        if self.pending:
+            events |= EPOLLOUT
         if events != self._events:
             self._events = events
             self._shared.poller.watch(self.sock.fileno(), self, events)

@@ -29,7 +29,8 @@ class Timers:
         self._last_tick = UNSET
 
     def wake_by(self, target: TimerTarget, due_at: float) -> None:
-        tick = max(math.ceil(due_at / _TICK), self._last_tick + 1)
+        if (tick := math.ceil(due_at / _TICK)) <= self._last_tick:
+            tick = self._last_tick + 1
         if target.tick:
             if target.tick <= tick:
                 return

@@ -5,6 +5,7 @@ import itertools
 import math
 import os
 import socket
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -146,6 +147,21 @@ def test_long_bodies_pass_unseen_and_the_next_message_is_still_found(start_rig, 
     figures = rig.figures
     assert (figures.connections["main", "http1"], figures.requests_in_flight["main", "http1"]) == (2, 0)
     assert sum(seen) < len(responses[0])
+
+
+@pytest.mark.parametrize("size", [1, 5000, 12_000])
+def test_a_short_answer_and_the_apps_fin_reach_the_client_in_one_packet(size, start_rig, raw_app):
+    def packets():  # This is `tcpi_segs_in`.
+        return int.from_bytes(
+            client.sock.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 144)[140:], sys.byteorder
+        )
+
+    rig, answer = start_rig(), b"HTTP/1.1 200 OK\r\n\r\n" + bytes(size)
+    client, app = raw_app.pair(rig.port, GET)
+    before = packets()
+    rig.call(lambda: app.send(answer).close())  # The relay is not running meanwhile, so it finds both.
+    assert client.read_to_end() == answer
+    assert (packets() - before == 1) == (size < 8192)
 
 
 def test_an_urgent_byte_does_not_stall_a_spliced_body(start_rig, raw_app):

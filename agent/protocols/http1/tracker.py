@@ -286,7 +286,7 @@ class Http1(Tracker):
 
     @property
     def unfinished(self) -> bool:
-        return self.requests_in_flight > self.ends_by_close
+        return bool(self.unanswered) or (isinstance(self.response, Body) and not self.ends_by_close)
 
     @property
     def _oldest(self) -> Asked | None:
