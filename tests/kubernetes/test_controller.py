@@ -14,7 +14,7 @@ import pytest
 from tests.controller.monitoring import dashboard_queries
 from tests.controller.objects import LABELS
 from tests.inject import manifests
-from tests.kubernetes.cluster import APP_PORT, PATIENCE, kubectl
+from tests.kubernetes.cluster import AGENT_PORT, APP_PORT, PATIENCE, kubectl
 from tests.kubernetes.release import WEBHOOK_PORT, poll
 from tests.kubernetes.services import RESTRICTED, Helm, Service, web, written
 
@@ -124,6 +124,31 @@ def test_with_every_controller_killed_pods_serve_and_are_counted_once_it_is_back
     assert (sum(release.each_replica("drains_total")), release.events("Drained")) == (1, [])
 
 
+def test_a_cut_request_and_a_pod_deleted_by_force_are_not_counted_as_clean(namespace, release):
+    release.install()
+    service = Service(namespace)
+    short = {"min-delay": "0s", "timeout": "3s"}
+    deployment, its_service = manifests.read(written(web(), replicas=2, annotations=short))
+    cut, vanishes = service.apply(manifests.written(its_service, labelled(deployment)))
+    with socket.create_connection((namespace.address_of(cut), AGENT_PORT), 30) as client:
+        client.sendall(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n")
+        assert client.recv(1000).startswith(b"HTTP/1.1 200")
+        client.sendall(b"POST /work HTTP/1.1\r\nHost: a\r\nContent-Length: 2\r\n\r\n1")
+        namespace.kubectl("delete", "pod", cut, "--wait=false")
+        namespace.kubectl("delete", "pod", vanishes, "--force", "--grace-period=0")
+        [(_, forced)], [(_, missed)] = (
+            release.wait_events(each, 1) for each in ("DrainForced", "ReportMissed")
+        )
+    assert (cut in forced, "1 cut (http1 1)" in forced, vanishes in missed) == (True, True, True)
+
+    def counts():
+        return [
+            sum(release.each_replica("drains_total", outcome=each)) for each in ("clean", "forced", "missed")
+        ]
+
+    poll(lambda: counts() == [0, 1, 1], "the counters to agree")
+
+
 def test_no_pod_goes_without_the_agent_while_certificates_and_controllers_are_replaced(namespace, release):
     release.install("certificate.lifetime=45s", "webhook.timeoutSeconds=30")
     seen = {address: set() for address in release.addresses()}
@@ -149,6 +174,11 @@ def test_no_pod_goes_without_the_agent_while_certificates_and_controllers_are_re
         return all(len(certificates) > 1 for certificates in seen.values())
 
     poll(both_have_renewed, "a renewal")
+    release.home.kubectl("delete", "secret", release.name)
+    poll(
+        lambda: release.name in release.home.kubectl("get", "secrets", "--field-selector=type=Opaque"),
+        "a new Secret",
+    )
     old = release.home.pods().keys()
     with ThreadPoolExecutor() as pool:
         upgrade = pool.submit(release.upgrade, "podAnnotations.changed=yes")
