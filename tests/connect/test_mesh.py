@@ -10,6 +10,7 @@ import pytest
 from tests.connect import guide
 from tests.connect.shop import WEBSOCKETS
 from tests.docker.service import AGENT_IMAGE
+from tests.nomad.samples import changed
 from tests.support.nomad import wait_slowly
 
 pytestmark = [pytest.mark.connect, pytest.mark.timeout(600)]
@@ -89,3 +90,16 @@ def test_a_job_that_version_0_2_injected_is_upgraded_and_rolled_back_with_nothin
         load.wait_on()
     assert (load.losses, load.close_codes[1001] >= 2 * WEBSOCKETS) == ({}, True)
     assert outcomes(shop, old + new) == ["clean"] * 4
+
+
+def test_a_job_with_addresses_of_its_own_becomes_healthy_and_is_reached_through_the_agent(shop):
+    (job,) = guide.blocks("hcl")
+    proxy = 'sidecar_service {\n proxy { local_service_address = "127.0.0.2" }\n }'
+    direct = 'service {\n name = "shop-direct"\n port = 8080\n address_mode = "alloc"\n }\n task "app"'
+    shop.write("shop.nomad.hcl", changed(job, "sidecar_service {}", proxy, 'task "app"', direct))
+    both = shop.deploy(guide.INJECT, guide.RUN)
+    with shop.load():
+        shop.run("nomad job stop -detach shop")
+        shop.wait_stopped(both)
+    reports = [report for each in both for report in shop.reports(guide.READ_REPORTS, each)]
+    assert sum(report["connections"]["websocket"]["graceful"] for report in reports) >= WEBSOCKETS
