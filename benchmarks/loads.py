@@ -35,9 +35,9 @@ async def tls(port: int, seconds: float) -> int:
 
 
 async def new_tls_connections(port: int, seconds: float) -> int:
-    return (await _wrk(port, "/small", seconds, "-c16", "-H", "Connection: close", scheme="https"))[
-        "requests"
-    ]
+    """Run for twice as long, since a handshake takes milliseconds."""
+    close = ("-H", "Connection: close")
+    return (await _wrk(port, "/small", 2 * seconds, "-c16", *close, scheme="https"))["requests"]
 
 
 async def latency(port: int, seconds: float) -> dict[str, int]:

@@ -6,7 +6,7 @@ first TLS bytes arrive, so one that stays silent costs no more than a cleartext 
 are taken, clients wait in the order of their arrival.
 
 A client is only charged for the time that the agent spends waiting for it, so a burst makes handshakes
-slower and never makes them fail. While others wait, a client that stalls loses its slot.
+slower and never makes them fail. A client that stalls loses its slot when its time is up.
 """
 
 import contextlib
@@ -26,9 +26,9 @@ from agent.relay.tls import RECORD_BYTES, Session
 log = Logger(__name__)
 
 MAX_HANDSHAKES = 512
-# How long a client may keep the agent waiting while others need its slot. The rest of a ClientHello follows
-# its start at once, but an answer to the agent's reply needs a round trip and perhaps a retransmission.
-HELLO_STALL_SECONDS, ANSWER_STALL_SECONDS = 0.5, 4.0
+# The rest of a ClientHello follows its start at once, so a client that stalls inside it soon loses its slot.
+# One that has been answered keeps its whole timeout, since a burst keeps the clients busy too.
+HELLO_STALL_SECONDS = 0.5
 _STALL_CHECK_SECONDS = 0.1
 _FIRST_READ_BYTES = 512  # All that a client without a slot can make the agent keep, after its PROXY header.
 
@@ -140,8 +140,8 @@ class ClientHandshake(Handshake):
 
     @property
     def has_stalled(self) -> bool:
-        patience = ANSWER_STALL_SECONDS if self.has_replied else HELLO_STALL_SECONDS
-        return self._waiting_since < math.inf and self.seconds_waited > patience
+        is_awaited = self._waiting_since < math.inf and not self.has_replied
+        return is_awaited and self.seconds_waited > HELLO_STALL_SECONDS
 
     def start(self, new_session: Callable[[], Session]) -> None:
         self._waited = 0.0  # Silence before the first byte held no slot, so it is not a stall.

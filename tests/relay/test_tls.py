@@ -305,14 +305,15 @@ def test_a_client_that_stalls_loses_its_slot_to_one_that_waits(
     part, secured, connect, raw_app, sessions, monkeypatch
 ):
     monkeypatch.setattr(handshake, "MAX_HANDSHAKES", 1)
-    monkeypatch.setattr(handshake, "ANSWER_STALL_SECONDS", 0.1)
+    for module in (closing, port):
+        monkeypatch.setattr(module, "HANDSHAKE_TIMEOUT", 10 if part else 3)
     rig = secured()
     stalled = raw_app.connect(rig.port).send(client_hello()[:part])
     wait_until(lambda: sessions)
     connect(rig.port).send(GET)
     raw_app.accept().expect(GET)
     stalled.read_to_end()
-    assert (rig.figures.limit_hits["handshakes"], len(sessions)) == (1, 1)
+    assert (rig.figures.limit_hits["handshakes"], len(sessions)) == (bool(part), 1)
 
 
 def test_a_burst_of_clients_waits_its_turn_and_all_are_served(secured, raw_app, monkeypatch):
