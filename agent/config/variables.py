@@ -61,7 +61,7 @@ class Settings(PortVariables):
     quiet: float = _setting(1.0, duration, "1s")
     idle_grace: float = _setting(2.0, duration, "2s")
     spread: float = _setting(5.0, duration, "5s")
-    # Unset is not the same as off: a stream that is certain to be resumed is then ended early.
+    # Unset is not the same as off: a stream that an EventSource will resume is then ended early.
     stream_grace: float | Literal["auto", "off"] | None = _setting(
         None, lambda text: "off" if text.lower() in values.OFF else or_auto(duration)(text), "3s"
     )

@@ -12,9 +12,14 @@ from agent.base.doubt import Doubt
 from agent.protocols.goodbye import QUIET_MOMENT, Goodbye, Output, QuietMoment, Successor, Terms
 from agent.protocols.tracker import Opaque, Tracker
 
+# A call that begins later is waited for too, once it has been open for this many seconds. Waiting for every
+# call would never end on a busy connection, and would leave an app that stops gracefully too little time.
+LONG_CALL = 3.0
+
 _UNANSWERED = Doubt(
     "raw TCP or TLS that the app closed without answering what the client sent last",
-    "make the app finish its calls on its stop signal, or for TLS give the agent DRAIN_TLS_CERT",
+    "make the app finish its calls on its stop signal, or set DRAIN_HANDOVER=off to stop it later; "
+    "for TLS, give the agent DRAIN_TLS_CERT",
 )
 _RECORD_HEADER_BYTES = 5
 _LONGEST_FINISHED_BYTES = 80  # a TLS 1.3 client's ChangeCipherSpec and Finished records

@@ -1,9 +1,12 @@
 """Decides when a drain ends a stream, and how. HTTP/1 and HTTP/2 share these rules.
 
-By default a stream runs until the last call, unless it is certain to be resumed: an `EventSource` reads it,
-and it has event ids or its path has proved endless. At the last call, a reader that would take a proper end
-for a whole answer gets an error instead, as it would if the app were killed. An operator who sets
-DRAIN_STREAM_GRACE to a time, or sets DRAIN_STREAM_END, has said that the readers come back, and is believed.
+By default a stream runs until the last call, unless it is a feed that will be resumed. The evidence is
+that an `EventSource` reads it, that the app has never finished a stream on its path, and that it has event
+ids or a stream on that path has outlasted DRAIN_TIMEOUT.
+
+At the last call, a reader that would take a proper end for a whole answer gets an error instead, as it would
+if the app were killed. An operator who sets DRAIN_STREAM_GRACE to a time, or sets DRAIN_STREAM_END, has said
+that the readers come back, and is believed.
 """
 
 from typing import NamedTuple
@@ -48,7 +51,9 @@ def may_end_early(stream: Stream | None, age: float, settings: Settings) -> bool
     if settings.stream_grace == "auto":
         is_final = isinstance(stream, Subscription) and stream.reader is not Reader.EVENT_SOURCE
         return age >= settings.timeout and not (is_final and settings.stream_end == "auto")
-    return settings.stream_grace is None and isinstance(stream, Subscription) and _resumes(stream, settings)
+    if settings.stream_grace == "off" or not isinstance(stream, Subscription):
+        return False
+    return _resumes(stream, settings) and not stream.history.has_ended
 
 
 def ending_of(stream: Stream | None, settings: Settings) -> Ending:
@@ -74,17 +79,19 @@ def last_moment(stream: Stream | None, last_call_at: float, terms: Terms) -> flo
     return min(last_call_at + _EXTRA_TIME, max(last_call_at, terms.deadline - _DROP_TIME))
 
 
-def is_endless_response(is_get: bool, began_at: float, now: float, terms: Terms) -> bool:
+def is_endless_response(is_get: bool, began_at: float, now: float, last_chance: bool, terms: Terms) -> bool:
     """Return True if a response of no known kind has run so long that it is left to the app's own shutdown.
 
     An app that dies at once on its signal cuts such a response. So that happens early only to a GET that
-    was older than DRAIN_TIMEOUT when the drain began, such as a watch. Any other gets nearly all its time.
+    was older than DRAIN_TIMEOUT when the drain began, such as a watch, and only if DRAIN_HANDOVER is a time.
+    Any other gets nearly all of the drain's time.
     """
     timeout = terms.settings.timeout
     if now >= terms.deadline - min(_LAST_HANDOVER, timeout / 8):
         return now - began_at > timeout
     drain_began_at = terms.deadline - timeout
-    return is_get and drain_began_at - began_at > timeout
+    may_be_early = last_chance or terms.settings.handover != "auto"
+    return may_be_early and is_get and drain_began_at - began_at > timeout
 
 
 def _resumes(stream: Subscription, settings: Settings) -> bool:

@@ -13,6 +13,7 @@ from collections.abc import Callable
 
 from agent.base.pace import Pace
 from agent.protocols.editor import Editor
+from agent.protocols.opaque import LONG_CALL
 from agent.protocols.table import PROTOCOLS, pace_of
 from agent.protocols.tracker import Opaque, Tracker
 from agent.relay.delivery import Delivery
@@ -68,9 +69,10 @@ class Forwarder(ABC):
         return self.editor is not None and self.editor.out.awaits_reply
 
     def is_left_to_app(self, last_chance: bool) -> bool:
-        if self.editor:
-            return self.editor.is_left_to_app(self._shared.poller.now(), last_chance)
-        return self.pace is Pace.OPAQUE
+        now = self._shared.poller.now()
+        if self._has_raw_call and not last_chance and now - self.client.heard_at >= LONG_CALL:
+            return False
+        return self.editor.is_left_to_app(now, last_chance) if self.editor else self.pace is Pace.OPAQUE
 
     @property
     def _has_raw_call(self) -> bool:

@@ -152,6 +152,13 @@ def test_an_earlier_stream_shows_whether_the_path_is_endless(app_ends_it, early,
     assert drained(http)[0] == early
 
 
+def test_ids_do_not_end_a_stream_early_on_a_path_whose_streams_finish(http):
+    sibling_of(http).finish()
+    http.ask(EVENT_SOURCE)
+    http.answer(EVENT_WITH_ID)
+    assert drained(http) == (None, "proper", "clean")
+
+
 def test_the_agents_own_ending_is_no_sign_that_a_path_is_finite(http):
     earlier = sibling_of(http)
     earlier.wire.wait(25)
@@ -212,11 +219,21 @@ def test_a_long_response_of_no_known_kind_is_left_to_the_app(method, age, is_lef
     http.ask(PLAIN, method)
     http.answer(b"{}\n", kind="application/json")
     http.wire.wait(age)
-    http.wire.agree(deadline=age + 20)
+    http.wire.agree(deadline=age + 20, handover=0)
     http.wire.leave()
     for second in range(20):
         assert http.wire.is_left_to_app() == (is_left_from is not None and second >= is_left_from)
         http.wire.wait(1)
+
+
+def test_by_default_even_an_old_response_keeps_its_time_until_the_last_chance(http):
+    http.ask(PLAIN)
+    http.answer(b"{}\n", kind="application/json")
+    http.wire.wait(100)
+    http.wire.agree(deadline=120)
+    http.wire.leave()
+    http.wire.wait(15)
+    assert (http.wire.is_left_to_app(), http.wire.is_left_to_app(last_chance=True)) == (False, True)
 
 
 @pytest.mark.parametrize(("head", "is_unsure"), [(CHUNKED, False), (b"HTTP/1.0 200 OK\r\n\r\n", True)])
@@ -224,7 +241,7 @@ def test_a_cut_that_the_app_could_hide_makes_a_handover_unsure(head, is_unsure, 
     wire.client(GET)
     wire.app(head)
     wire.wait(100)
-    wire.agree(deadline=120)
+    wire.agree(deadline=120, handover=0)
     wire.leave()
     assert (wire.is_left_to_app(), wire.out.doubt is not None) == (True, is_unsure)
 
@@ -233,7 +250,7 @@ def test_the_next_request_of_a_watch_does_not_go_to_the_stopping_app(wire):
     wire.client(GET)
     wire.app(CHUNKED)
     wire.wait(100)
-    wire.agree(deadline=120)
+    wire.agree(deadline=120, handover=0)
     wire.leave()
     assert wire.is_left_to_app()
     assert wire.app(END) + wire.client(GET) == END

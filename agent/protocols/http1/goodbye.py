@@ -31,7 +31,7 @@ _SESSIONS_END = 2.0  # seconds before the deadline, when the last streams are en
 _Ending = stream_ending.Stage
 _ENDED_BY_CLOSE = Doubt(
     "a long response with no length and no chunks, which looks whole even if the app cut it short",
-    "have the proxy in front speak HTTP/1.1, or set DRAIN_HANDOVER=off",
+    "have the app and any proxy in front of it speak HTTP/1.1, or set DRAIN_HANDOVER=off",
 )
 
 
@@ -120,7 +120,7 @@ class Http1Goodbye(Goodbye[Http1]):
         if not (has_no_known_end and request) or http.stream or http.unanswered:
             return False
         is_endless = stream_rules.is_endless_response(
-            request.method == "GET", request.began_at, now, self.terms
+            request.method == "GET", request.began_at, now, last_chance, self.terms
         )
         if is_endless and self._stage is Stage.OPEN:
             # Its reader asks again as soon as the response ends, and a stopping app would drop that request.

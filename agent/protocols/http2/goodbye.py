@@ -92,7 +92,11 @@ class Http2Goodbye(Goodbye[Http2]):
             return False
         return all(
             stream_rules.is_endless_response(
-                tracker.method_and_path(stream)[0] == b"GET", tracker.began_at(stream), now, self.terms
+                tracker.method_and_path(stream)[0] == b"GET",
+                tracker.began_at(stream),
+                now,
+                last_chance,
+                self.terms,
             )
             for stream in tracker.streams
         )

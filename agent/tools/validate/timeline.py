@@ -46,7 +46,7 @@ def _events(settings: Settings) -> Iterator[tuple[float, str]]:
     if settings.stream_grace == "auto":
         yield first_close, f"streams older than {settings.timeout:g}s start to be ended"
     if settings.stream_grace is None:
-        yield first_close, "event streams whose readers are certain to resume start to be ended"
+        yield first_close, "event streams that an EventSource will resume start to be ended"
     if grace is not None and shedding + grace < last_close:
         yield max(first_close, shedding + grace), f"{ended} start to be ended"
     yield last_close, f"the last {ended} are ended"
