@@ -119,6 +119,8 @@ class Observer(Protocol):
 
 
 class Traffic(Protocol):
+    """All traffic ports together. `relay/server.py` has the code."""
+
     @property
     def has_relayed(self) -> bool: ...
 

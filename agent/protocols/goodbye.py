@@ -106,6 +106,9 @@ class Goodbye(OptionalSteps, Generic[T]):
         raise NotImplementedError
 
     def from_client(self, data: bytes, now: float) -> Successor | None:
+        if self.out.finished:  # The answer could not be delivered, so the app must not act on this request.
+            self.out.forced = True
+            return None
         self.out.to_app.append(data)
         successor = self.tracker.from_client(data)
         return (successor, b"") if successor else None

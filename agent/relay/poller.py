@@ -23,6 +23,8 @@ _SOCKETS_AT_ONCE = 32
 
 
 class Handler(Protocol):
+    """The owner of a socket. The code is in `side.py`, `listener.py`, `connector.py` and `handshake.py`."""
+
     def on_ready(self, events: int) -> None:
         """`events` is only a hint: it may date from before a pause, or from the descriptor's last owner."""
 

@@ -37,7 +37,7 @@ def ignore(data: bytes) -> None:
 
 
 class SideObserver(Protocol):
-    """What a side reports to. `Connection` is the only one, and cannot be imported from here."""
+    """What a side reports to. The code is in `Connection` and its base class, `Forwarder`."""
 
     def side_ended(self, side: "Side", reset: bool) -> None: ...
     def write_failed(self, side: "Side") -> None: ...
@@ -316,8 +316,9 @@ class Side:
             return False
         if self.pending:
             return True
-        # Nothing is read after the remote FIN, so only the TCP state shows a later reset.
+        # The agent's own FIN counts as one unacknowledged byte.
         queued = sockets.unacknowledged(self.sock) > (0 if self.writable else 1)
+        # Nothing is read after the remote FIN, so only the TCP state shows a later reset.
         return queued and not sockets.peer_has_reset(self.sock)
 
     def close(self, reset: bool = False) -> None:

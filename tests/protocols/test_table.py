@@ -27,6 +27,13 @@ def test_a_row_has_a_protocol_recognised_and_told_to_leave(with_row, wire):
     assert wire.counts == {"toy": 1}
 
 
+def test_a_request_that_crosses_the_goodbye_is_kept_from_the_app_and_counted(with_row, wire):
+    wire.client(toy.HELLO)
+    wire.app(b"hello\n")
+    assert wire.leave() == toy.BYE
+    assert (wire.client(b"late\n"), wire.out.forced) == (b"", True)
+
+
 def test_a_row_has_a_protocol_reached_by_an_upgrade(with_row, wire):
     wire.client(UPGRADE.replace(b"WebSocket", b"toy"))
     wire.app(UPGRADED.replace(b"websocket", b"Toy"))

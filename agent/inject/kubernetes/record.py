@@ -38,7 +38,10 @@ def read(owner: Fields) -> Record | None:
 
 
 class Recorder:
-    """Changes a pod template or a Service, and remembers what stood there. `owner` tells equal keys apart."""
+    """Changes a pod template or a Service, and remembers what stood there.
+
+    `owner`, such as a container's name, goes before a key in the record, so that equal keys stay distinct.
+    """
 
     def __init__(self, record: Record) -> None:
         self.record = record

@@ -122,7 +122,8 @@ def add(workload: Object, neighbours: Neighbours, options: Options, earlier: Rec
         ports[:0] = _take_ports(recorder.record, workload, app, found, planned, rules, outcome)
         outcome.notes += advice.on_health_checks(app, found, neighbours)
         if asked.ports_on_app:
-            # Cilium, EKS, consul-k8s, and older Kubernetes and Istio look for names on ordinary containers.
+            # Cilium, EKS, consul-k8s, and older Kubernetes and Istio look up a port's name only under
+            # `containers`. The agent is under `initContainers`, so its ports are declared on the app.
             while ports:
                 recorder.append(app, "ports", ports.pop(0))
     for key, value in meshes.annotations(planned.admin_port, [] if options.transparent else found).items():

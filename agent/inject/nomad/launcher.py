@@ -111,7 +111,7 @@ def _has_entrypoint(config: Stanza) -> bool:
 
 
 def _as_literal(word: str) -> str:
-    """Nomad fills in variables in a task's config. Those in the image's command are for its own shell."""
+    """Escape `${` and `%{`, so that Nomad leaves them for the shell in the image's command."""
     return word.replace("${", "$${").replace("%{", "%%{")
 
 

@@ -123,7 +123,8 @@ class Http1Goodbye(Goodbye[Http1]):
             request.method == "GET", request.began_at, now, last_chance, self.terms
         )
         if is_endless and self._stage is Stage.OPEN:
-            # Its reader asks again as soon as the response ends, and a stopping app would drop that request.
+            # Close the connection with this response. Its reader asks again at once, and must do so
+            # elsewhere, because a stopping app would drop that request.
             self._stage, self._refusal_is_harmless = Stage.CLOSING, True
         if is_endless and http.ends_by_close:
             self.out.doubt = _ENDED_BY_CLOSE

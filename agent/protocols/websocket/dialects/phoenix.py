@@ -14,7 +14,8 @@ from agent.protocols.websocket.dialects.dialect import Dialect
 from agent.protocols.websocket.dialects.json_text import Members, members_of
 
 _BINARY_PUSH, _BINARY_REPLY, _BINARY_BROADCAST = range(3)
-_BINARY_HEADER_BYTES = 5  # It holds the kind, and then the lengths of the four fields before the payload.
+# A binary push or reply begins with one byte for its kind, and one for the length of each of four fields.
+_BINARY_HEADER_BYTES = 5
 _match_array = re.compile(
     rb'\[\s*+(?:null|"?[\w-]*+"?),\s*+(?:null|"?([\w-]++)"?),\s*+"((?:[^"\\]++|\\.)*+)",\s*+"((?:[^"\\]++|\\.)*+)",'
 ).match
