@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from agent.config.names import is_setting
 from agent.config.settings import VARIABLE_NAMES, Settings, SettingsError, parse_settings
@@ -71,10 +72,15 @@ def settings_of(variables: Mapping[str, str], on_nomad: bool = False) -> Setting
         elif name.startswith("DRAIN_") and not _problem_with(name, value):
             known[name] = value  # A path or a name reads the same whatever is filled in.
     try:
-        return parse_settings(known)
+        return _parse_once(tuple(known.items()))
     except SettingsError as error:
         cause = f"The agent would not start: {' '.join(error.problems)}"
         raise RefusalError(cause, "Correct or add that setting.") from None
+
+
+@lru_cache(maxsize=256)  # Most pods that the controller admits have the same settings as an earlier one.
+def _parse_once(variables: tuple[tuple[str, str], ...]) -> Settings:
+    return parse_settings(dict(variables))
 
 
 def _problem_with(name: str, value: str) -> str | None:
