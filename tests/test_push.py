@@ -29,6 +29,7 @@ def push(monkeypatch):
             "problems": ["app_stopped_first"] if outcome == "forced" else [],
             "bypassed_connections": 2,
             "handed_over": 3,
+            "unsure": 0,
             "connections": {"http1": {"graceful": 3, "forced": int(outcome == "forced")}},
         }
         await push_report(settings, report)

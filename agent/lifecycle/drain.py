@@ -29,7 +29,7 @@ _PROGRESS_LINES = 4  # A drain that takes all of its time logs about this many.
 _BYPASS_PATIENCE = 2.0
 _CUT_FIX = (
     "if these only need more time, raise DRAIN_TIMEOUT and the kill timeout, as `drain-agent inject --set` "
-    'does; for long polls and raw TCP, see "If the report says `forced`" in docs/operations.md'
+    "does; for a long poll, set DRAIN_LONG_POLL_PATHS; for raw TCP, see docs/operations.md"
 )
 
 

@@ -96,7 +96,9 @@ class Connection(Forwarder):
 
     def describe(self) -> Description:
         method, path, began_at = self.tracker.oldest_request or (None, None, self.opened_at)
-        why = why_open(self.link, self.tracker, self.client.has_unsent(), bool(self.app.pending))
+        why = why_open(
+            self.link, self.tracker, self.client.has_unsent(), bool(self.app.pending), self.owes_reply
+        )
         return Description(
             self._peer_name, self.protocol, method, path, self._shared.poller.now() - began_at, why
         )

@@ -56,6 +56,7 @@ def test_a_client_that_never_answers_is_dropped_and_late_messages_are_counted(se
     assert client.read_to_end() == b""
     assert app.read_to_end().startswith(b"\x88")
     assert agent.closed() == {("websocket", "forced"): 1}
+    assert any("has not answered the Close" in line.get("why", "") for line in agent.logs)
     assert agent.report["undelivered_messages"] == 2
     assert agent.report["duration_seconds"] < 30
 
