@@ -116,6 +116,20 @@ def test_a_good_setup_passes_and_shows_the_timeline_and_the_kill_timeout(validat
         assert part in result.text
 
 
+@pytest.mark.parametrize(
+    ("env", "shown"),
+    [
+        ({}, ["Nomad", "Kubernetes"]),
+        ({"KUBERNETES_SERVICE_HOST": "127.0.0.1"}, ["Kubernetes"]),
+        ({"NOMAD_ALLOC_ID": "a1"}, ["Nomad"]),
+    ],
+)
+def test_the_kill_timeout_is_shown_for_the_platform_that_it_runs_on(validate, env, shown):
+    advice = validate(env=env, CONSUL_MODE="off").text.partition("The kill timeout")[2]
+    assert [name for name in ("Nomad", "Kubernetes") if name in advice] == shown
+    assert ("inject and the controller set this" in advice) == ("Kubernetes" in shown)
+
+
 def test_the_timeline_ends_at_a_short_deadline(validate):
     text = validate(TIMEOUT="8s", STREAM_GRACE="1m").text
     assert " 6s  the listeners close" in text

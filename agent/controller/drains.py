@@ -115,7 +115,8 @@ class Drains:
             await asyncio.Future()  # the debt stays on the roster, in case no other replica runs
         outcome = report.outcome if report else "missed"
         reason = {"clean": events.DRAINED, "forced": events.DRAIN_FORCED}.get(outcome, events.REPORT_MISSED)
-        if await self._writer.write(Event(debt.event_name, debt.workload, reason, message)):
+        is_warning = report is None or outcome != "clean" or report.was_bypassed
+        if await self._writer.write(Event(debt.event_name, debt.workload, reason, message, is_warning)):
             self._metrics.count_drain(debt.workload, report)
             log.info(reason, namespace=debt.workload.namespace, workload=debt.workload.name, event=message)
 

@@ -39,6 +39,7 @@ class Event:
     workload: Workload
     reason: str
     message: str
+    is_warning: bool = True
 
 
 def event_name(prefix: str, *identity: str) -> str:
@@ -95,7 +96,7 @@ class EventWriter:
                 "name": workload.name,
                 "uid": workload.uid,
             },
-            "type": "Normal" if event.reason == DRAINED else "Warning",
+            "type": "Warning" if event.is_warning else "Normal",
             "reason": event.reason,
             "message": event.message[:_LONGEST_MESSAGE],
             "source": {"component": NAME},

@@ -41,6 +41,12 @@ class Report(BaseModel):
     def forced(self) -> int:
         return sum(closed.forced for closed in self.connections.values())
 
+    @property
+    def was_bypassed(self) -> bool:
+        """Whether the app had connections, and none of them went through the agent."""
+        relayed = self.handed_over + sum(each.graceful + each.forced for each in self.connections.values())
+        return self.bypassed_connections > 0 and not relayed
+
 
 def parse(message: str) -> Report | None:
     try:
@@ -63,6 +69,12 @@ def describe(pod: str, report: Report) -> str:
         f"Pod {pod} drained in {report.duration_seconds:.1f} s.",
         f"Connections: {', '.join(parts)}.",
     ]
+    if report.was_bypassed:
+        sentences.append(
+            "None went through the agent, so clients may have lost requests. Make sure that each Service's "
+            "targetPort is the port's name and not its number, or add the pod annotation "
+            'drain-agent/transparent: "true".'
+        )
     if report.undelivered_messages:
         sentences.append(f"Undelivered messages: {report.undelivered_messages}.")
     if report.waited_for:

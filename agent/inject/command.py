@@ -57,7 +57,7 @@ def inject(argv: list[str]) -> int:
         metavar="VAR=VALUE",
         help="a setting of the agent's; may be repeated; VAR= takes back an earlier --set",
     )
-    given = parser.parse_args(argv)
+    given = _parse(parser, argv)
     try:
         if given.name_ports:
             return _rewrite(given.file, lambda platform, text: _name_ports(platform, text, given.app))
@@ -72,7 +72,7 @@ def inject(argv: list[str]) -> int:
 def uninject(argv: list[str]) -> int:
     parser = _parser("uninject", "Take out what inject added, and write the result to stdout.")
     try:
-        return _rewrite(parser.parse_args(argv).file, lambda platform, text: platform.uninject(text))
+        return _rewrite(_parse(parser, argv).file, lambda platform, text: platform.uninject(text))
     except RefusalError as refusal:
         return _refuse(refusal)
 
@@ -91,6 +91,16 @@ def _parser(name: str, description: str) -> argparse.ArgumentParser:
         "file", nargs="?", default="-", metavar="FILE", help="standard input if it is - or missing"
     )
     return parser
+
+
+def _parse(parser: argparse.ArgumentParser, argv: list[str]) -> argparse.Namespace:
+    _, extra = parser.parse_known_args(argv)
+    if extra and not any(each.startswith("-") for each in extra):
+        parser.error(
+            "only one FILE is read. Join Kubernetes files into one, with a line of --- between them. "
+            "Pass Nomad jobs one at a time."
+        )
+    return parser.parse_args(argv)
 
 
 def _rewrite(path: str, change: Callable[[Platform, str], Result]) -> int:

@@ -77,6 +77,19 @@ async def test_a_forced_drain_is_a_warning_that_names_what_was_cut(stand_in, rep
     assert len(event["message"]) < 300
 
 
+@pytest.mark.parametrize(
+    ("graceful", "bypassed", "event_type"), [(0, 4, "Warning"), (3, 1, "Normal"), (0, 0, "Normal")]
+)
+async def test_a_drain_that_all_clients_bypassed_is_a_warning(
+    stand_in, replicas, graceful, bypassed, event_type
+):
+    replicas[0].see(POD, ended(deleting(POD), report(graceful, bypassed_connections=bypassed)))
+    assert await counted(*replicas) == {"clean": 1}
+    [event] = stand_in.objects["events"].values()
+    assert (event["reason"], event["type"]) == ("Drained", event_type)
+    assert ("targetPort" in event["message"]) == (event_type == "Warning")
+
+
 async def test_a_report_that_only_the_deletion_carries_is_read(stand_in, replicas):
     replicas[0].changed(POD)
     replicas[0].replica_sets.gone(replica_set()["metadata"]["uid"], None)

@@ -1,6 +1,7 @@
 """Each refusal and note names its cause, and doing what it says works."""
 
 import copy
+import json
 import os
 import shlex
 import subprocess
@@ -9,8 +10,20 @@ from pathlib import Path
 
 import pytest
 
+from agent.inject import command, kubernetes
 from tests.inject.inputs import ACCEPTED, NOTED, REFUSED
-from tests.inject.manifests import IMAGE, Injected, container, read, refusal, service, workload, written
+from tests.inject.manifests import (
+    IMAGE,
+    Injected,
+    container,
+    inject_text,
+    read,
+    refusal,
+    service,
+    with_labels,
+    workload,
+    written,
+)
 
 
 def followed(case, message):
@@ -72,3 +85,39 @@ def test_each_command_that_is_printed_for_an_unnamed_port_works(tmp_path, is_pip
         agent = read(done.stdout)[0]["spec"]["template"]["spec"]["initContainers"][-1]
         variables = {each["name"]: each.get("value") for each in agent["env"]}
         assert variables.items() >= (secret | {"DRAIN_QUIET": "2 s"}).items()
+
+
+def test_the_note_on_a_missing_service_names_each_port():
+    ports = [{"name": "http", "containerPort": 8080}, {"name": "grpc", "containerPort": 9000}]
+    notes = Injected(workload(container(ports=ports))).notes
+    assert "targetPort: http (not 8080), targetPort: grpc (not 9000)" in notes
+
+
+@pytest.mark.parametrize("indent", [4, None])
+def test_json_documents_in_a_row_are_refused_with_a_fix_that_works(indent):
+    documents = [json.dumps(each, indent=indent) for each in (workload(), service())]
+    assert "-o yaml" in refusal("\n".join(documents))
+    assert IMAGE in inject_text("\n---\n".join(documents)).text
+
+
+@pytest.mark.parametrize(("run", "flags"), [(command.inject, ["--image", IMAGE]), (command.uninject, [])])
+@pytest.mark.parametrize(("extra", "words"), [("b.yaml", "--- between"), ("--typo", "unrecognized")])
+def test_a_second_file_is_told_from_an_unknown_flag(capsys, run, flags, extra, words):
+    with pytest.raises(SystemExit, match="2"):
+        run([*flags, "a.yaml", extra])
+    assert words in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("value", ["true", "false"])
+def test_uninject_names_the_label_that_makes_the_controller_add_the_agent(value):
+    text = written(with_labels(workload(), **{"drain-agent/inject": value}))
+    result = kubernetes.uninject(text)
+    assert result.text == text
+    assert ("remove that label" in result.notes[-1]) == (value == "true")
+
+
+def test_a_workload_behind_a_headless_service_can_be_left_out_as_the_refusal_says():
+    rest = [workload(), service(), service(name="db", app="db", clusterIP="None")]
+    assert 'pod annotation drain-agent/inject: "false"' in refusal(*rest, workload(name="db"))
+    left_out = workload(name="db", annotations={"inject": "false"})
+    assert Injected(*rest, left_out).objects[-1] == left_out

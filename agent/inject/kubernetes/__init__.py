@@ -58,7 +58,14 @@ def uninject(text: str) -> Result:
         if recorded := record.read(service.fields):
             services.restore(service, recorded)
             notes.append(f"{service} is as it was before inject.")
-    return Result(manifest.rewritten(), notes or ["Nothing here was added by inject, so nothing changed."])
+    notes = notes or ["Nothing here was added by inject, so nothing changed."]
+    notes += [
+        f'{workload} has the pod label drain-agent/inject: "true", so the controller adds the agent '
+        "to its pods. To take the agent out, remove that label."
+        for workload in manifest.workloads
+        if workload.pod_labels.get("drain-agent/inject") == "true"
+    ]
+    return Result(manifest.rewritten(), notes)
 
 
 def name_ports(text: str, app: str | None) -> Result:

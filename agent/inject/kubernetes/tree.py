@@ -59,6 +59,11 @@ def parse(text: str) -> list[Node]:
         near = "".join(text.split("\n")[max(0, line - 2) : line])
         if "{{" in near:
             raise _template(line) from None
+        if mark and text[: mark.index].rstrip().endswith("}") and text.startswith("{", mark.index):
+            raise RefusalError(
+                f"Line {line} starts another JSON document, as kubectl -o json prints for several objects.",
+                "Use -o yaml instead, or put a line with --- between the documents.",
+            ) from None
         # The parser's whole message quotes the line, which may hold a secret.
         problem = getattr(error, "problem", None) or "it holds a character that YAML forbids"
         has_odd_space = "\t" in near or "\N{NO-BREAK SPACE}" in near

@@ -275,9 +275,10 @@ def _take_ports(
         f"names port {_numbers(found)}, add {new} to it.",
     )
     if not any(route.service_ports for route in found):
+        targets = ", ".join(f"targetPort: {route.name} (not {route.number})" for route in found)
         outcome.notes.append(
-            f"Its Service is not in the input. So that clients go through the agent, "
-            f"make sure that each has targetPort: {found[0].name}"
+            "Its Service is not in the input. So that clients go through the agent, "
+            f"make sure that each Service targets these ports by name: {targets}"
         )
     return ports
 

@@ -1,6 +1,7 @@
 """What a drain will do and when, with these settings."""
 
 import math
+import os
 from collections.abc import Iterator
 
 from agent.config.settings import Settings
@@ -55,11 +56,18 @@ def _events(settings: Settings) -> Iterator[tuple[float, str]]:
 
 
 def kill_timeout(settings: Settings) -> Iterator[str]:
+    """Advise for the platform that the environment shows, or for each if it shows none."""
     seconds = math.ceil(settings.kill_timeout)
+    on_nomad = bool(settings.nomad_alloc_id)
+    on_kubernetes = not on_nomad and bool(os.environ.get("KUBERNETES_SERVICE_HOST"))
     yield f"The kill timeout must be at least {seconds}s:"
-    yield f'  Nomad       kill_timeout = "{seconds}s" on the agent\'s task'
-    if seconds > NOMAD_MAX_KILL_TIMEOUT:
-        yield f"              and raise the clients' max_kill_timeout ({NOMAD_MAX_KILL_TIMEOUT}s by default)"
-    yield f"  Kubernetes  terminationGracePeriodSeconds: {seconds}, plus the app's own shutdown time"
-    yield f"  Wrapper     {seconds}s, plus the app's own shutdown time; likewise under the launcher"
+    if not on_kubernetes:
+        yield f'  Nomad       kill_timeout = "{seconds}s" on the agent\'s task; inject sets this for you'
+    if not on_kubernetes and seconds > NOMAD_MAX_KILL_TIMEOUT:
+        yield f"              raise the clients' max_kill_timeout ({NOMAD_MAX_KILL_TIMEOUT}s by default)"
+    if not on_nomad:
+        yield f"  Kubernetes  terminationGracePeriodSeconds: {seconds}, plus the app's own shutdown time;"
+        yield "              inject and the controller set this for you"
+    if not on_kubernetes:
+        yield f"  Wrapper     {seconds}s, plus the app's own shutdown time; likewise under the launcher"
     yield ""
