@@ -71,6 +71,7 @@ class Facts:
     hold: float | None = None  # How long new connections should wait for an app that is restarting.
     app_check: AppCheck | None = None
     has_readiness_check: bool = False  # The platform itself tests whether the app is ready.
+    has_launcher: bool = False  # In a restart, the drain and the app's shutdown then share one kill_timeout.
     is_single_instance: bool = False
     uses_consul: bool = True  # This matters only on Nomad, where the agent looks for Consul by default.
     consul_address: str | None = None
@@ -210,6 +211,7 @@ def _timeout(facts: Facts, min_delay: float) -> float:
 
 def _notes(facts: Facts, given: Mapping[str, str], settings: Settings) -> Iterator[str]:
     timeout, needed = settings.timeout, _time_for_requests(facts, settings.min_delay)
+    after = facts.stop_time if facts.has_launcher else 0
     if is_filled_in_later(given.get("DRAIN_TIMEOUT", "")):
         yield f"DRAIN_TIMEOUT is filled in later, and there is time for {timeout:g}s. Keep it within that."
     elif timeout < needed and "DRAIN_TIMEOUT" in given:
@@ -220,13 +222,16 @@ def _notes(facts: Facts, given: Mapping[str, str], settings: Settings) -> Iterat
     elif timeout < needed:
         yield (
             f"A drain ends after {timeout:g}s, to fit the {facts.kill_limit:g}s that a Nomad client allows. "
-            f"If your Nomad clients' max_kill_timeout is {needed + EXIT_MARGIN:g}s or more, "
+            "If your Nomad clients' max_kill_timeout is "
+            f"{math.ceil(needed + EXIT_MARGIN + after)}s or more, "
             f"add --set DRAIN_TIMEOUT={needed}s."
         )
     if timeout > _longest_timeout(facts):
         yield (
             f"A drain can outlast the {facts.kill_limit:g}s that a Nomad client allows, and is then killed. "
-            f"Raise your Nomad clients' max_kill_timeout to {math.ceil(settings.kill_timeout)}s or more."
+            "Raise your Nomad clients' max_kill_timeout to "
+            f"{math.ceil(settings.kill_timeout + after)}s or more"
+            + (f", which includes {after:g}s for the app's own shutdown in a restart." if after else ".")
         )
     if is_filled_in_later(given.get("DRAIN_MIN_DELAY", "")):
         yield f"DRAIN_MIN_DELAY is filled in later. Keep it below the timeout of {timeout:g}s."

@@ -104,7 +104,8 @@ def test_further_ports_are_relayed_unless_they_are_for_metrics_or_udp_or_another
         "DRAIN_APP_ADDRESS": "${NOMAD_PORT_http}",
         "DRAIN_PORTS__MY_GRPC__APP_ADDRESS": "${NOMAD_PORT_my-grpc}",
     }
-    assert 'ports "metrics", "dns" are not drained' in job.notes
+    assert 'port "metrics" is not drained: the label suggests a port for operators' in job.notes
+    assert 'port "dns" is not drained: the label suggests UDP' in job.notes
     assert 'port "exporter" is not drained' in job.notes
 
 

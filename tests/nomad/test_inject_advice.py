@@ -270,6 +270,18 @@ ADVICE = [
     refusal("no TaskGroups", '{"job": {"shop": {"group": {}}}}', instead(JSON)),
     refusal("not a list of objects", changed(JSON, '[{"Label": "http"}]', "1"), instead(JSON)),
     refusal("is damaged", changed(injected(JSON), '\\"path', '\\"?'), instead(JSON)),
+    refusal(
+        "would be lost",
+        changed(injected(DOCKER), "meta { drain_agent_admin_port", "meta { mine"),
+        lambda text, flags, _: (
+            changed(
+                run(changed(text, "{ mine", "{ drain_agent_admin_port"), name="uninject")[1],
+                "name = ",
+                "meta { mine = 1 }\nname = ",
+            ),
+            flags,
+        ),
+    ),
 ]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 from agent.inject.edits import Result
-from agent.inject.nomad import earlier, moves, sidecar, tasks
+from agent.inject.nomad import earlier, later_edits, moves, sidecar, tasks
 from agent.inject.nomad.group import LET_NOMAD_READ_IT, Group
 from agent.inject.nomad.hcl_file import HclFile
 from agent.inject.nomad.image import ImageCommand, read_inspection
@@ -32,7 +32,7 @@ def inject(text: str, options: Options) -> Result:
             raise RefusalError(f"--set: {name} must match the job's ports.", "Leave it out: inject sets it.")
     images = read_inspection(options.inspect) if options.inspect is not None else []
     given = _open(text)
-    original = given.restored()
+    original = _restored(given)
     requests = _requests(given, original, options)
 
     # Only a group that gets the agent may change, and that is known only once its ports are in one place.
@@ -66,7 +66,7 @@ def inject(text: str, options: Options) -> Result:
 
 
 def uninject(text: str) -> Result:
-    original = _open(text).restored()
+    original = _restored(_open(text))
     for job in original.jobs:
         for group in job.all("group"):
             _refuse_an_agent_added_by_hand(group)
@@ -77,6 +77,13 @@ def uninject(text: str) -> Result:
 
 def _open(text: str) -> JobFile:
     return JsonFile(text) if text.lstrip().startswith("{") else HclFile(text)
+
+
+def _restored(given: JobFile) -> JobFile:
+    original = given.restored()
+    if original is not given:
+        later_edits.refuse_to_lose(given, original)
+    return original
 
 
 def _service_job(file: JobFile) -> Stanza:

@@ -129,7 +129,7 @@ class _Undoing:
         edits = []
         for item in block.items:
             if self._is_added(item):
-                edits.append(self._remove(item))
+                edits += self._take_back(item)
             else:
                 edits += self.within(item) if isinstance(item, Block) else self._restore(item)
         return edits
@@ -159,6 +159,14 @@ class _Undoing:
     def _is_added(self, item: Block | Attribute) -> bool:
         places = [item.end, item.inside.start] if isinstance(item, Block) else [item.end]
         return any(mark and mark.text.rstrip() == ADDED for mark in map(self._comment_after, places))
+
+    def _take_back(self, item: Block | Attribute) -> list[Edit]:
+        """An added network holds only ports. If the user has put more in it, such as a mode, that stays."""
+        if isinstance(item, Block) and item.kind == "network":
+            ports, mark = item.blocks("port"), self._comment_after(item.inside.start)
+            if mark and len(ports) < len(item.items):
+                return [Edit(item.inside.start, mark.end), *map(self._remove, ports)]
+        return [self._remove(item)]
 
     def _remove(self, item: Block | Attribute) -> Edit:
         start = _line_start(self._text, item.start)

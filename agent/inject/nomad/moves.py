@@ -72,7 +72,13 @@ def _refuse_the_tasks_variables(group: Group, service: Stanza) -> None:
     used = Counter(re.findall(r"\$\{(\w+)\}", service.source))
     used -= Counter(["NOMAD_TASK_NAME"] * (service.text("name") or "").count("${NOMAD_TASK_NAME}"))
     for variable in sorted({*own, "NOMAD_TASK_NAME"}.intersection(used)):
+        # A value from env or meta may be a secret, so the message only says where it is.
+        value = (
+            f'"{group.app.label}"'
+            if variable == "NOMAD_TASK_NAME"
+            else "its value from the task's env or meta"
+        )
         raise group.refusal(
-            f"{named(service)} must move into the group, which does not have the task's ${{{variable}}}.",
-            "Write that value out in the service.",
+            f"inject moves {named(service)} into the group, which does not have the task's ${{{variable}}}.",
+            f"In the service, replace ${{{variable}}} with {value}.",
         )

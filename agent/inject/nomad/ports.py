@@ -137,7 +137,10 @@ def _has_an_exposed_check(service: Stanza) -> bool:
 
 def _say_who_stays_direct(group: Group, route: Route) -> None:
     if route.is_static and not _takes_static(group, route):
-        group.note(f'only clients of the service on port "{route.name}" are drained: {HELD_BY_THE_APP}')
+        group.note(
+            f'the service moves from port "{route.name}" to a new, drained port "{_label(route)}". '
+            f'Clients that connect directly to "{route.name}" are not, since {HELD_BY_THE_APP}'
+        )
     elif not route.services and not route.is_static:
         group.note(f'port "{route.name}" has no service. Send its clients to the new port "{_label(route)}".')
     spellings = variable_name(route.name).replace("_", "[-_]")

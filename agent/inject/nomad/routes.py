@@ -9,15 +9,15 @@ from agent.inject.nomad.job import Stanza
 # A job does not say which protocol a port has, and the agent relays only TCP.
 _UDP_WORDS = {"udp", "dns", "statsd", "syslog", "quic", "wireguard"}
 _PORTS_THAT_NOMAD_ADDS = ("connect-proxy-", "svc_")
-_BY_NAME = (
-    "the label suggests UDP or an operator's port. If TCP clients use such a port, give it another label."
-)
+_UDP = "the label suggests UDP, which the agent does not relay. If clients use TCP there, change the label."
+_DNS = "port 53 is for DNS over UDP, which the agent does not relay. Serve TCP clients on another port."
+_FOR_OPERATORS = "the label suggests a port for operators. If the app's clients use it, change the label."
 _NO_SERVICE = "no service leads there. If clients use such a port, give it a service."
 _OTHER_TASK = "another task listens there. To drain that task instead, name it with --app."
 _OUTSIDE = "the service names a number on the node. Declare the port in the network block, and use its label."
 _MESH_ONLY = "transparent_proxy admits only the mesh. If clients use such a port, give it a Connect service."
 HELD_BY_THE_APP = (
-    "the app itself holds the static port on the node. To drain its clients, "
+    "the app itself holds the static port on the node. To drain its direct clients, "
     'set `mode = "bridge"` in the group\'s network block, and remove any network_mode.'
 )
 
@@ -67,9 +67,13 @@ def find_routes(group: Group) -> list[Route]:
     tcp = [route for route in routes.values() if not _is_udp(group, route)]
     chosen = [route for route in tcp if not side_word(route.name)]
     chosen = chosen or [route for route in tcp if route.services] or tcp
-    left_out |= {route.name: _BY_NAME for route in routes.values() if route not in chosen}
-    # The same goes for any other port with such a name, whatever else keeps the agent from it.
-    left_out |= {name: _BY_NAME for name in left_out if words(name) & _UDP_WORDS}
+    left_out |= {
+        route.name: _FOR_OPERATORS if route in tcp else _DNS
+        for route in routes.values()
+        if route not in chosen
+    }
+    # The reason is UDP for a port whose label suggests UDP, whatever else keeps the agent from it.
+    left_out |= {name: _UDP for name in left_out if words(name) & _UDP_WORDS}
     _name_those_left_out(
         group, {name: why for name, why in left_out.items() if routes.get(name) not in chosen}
     )

@@ -23,7 +23,7 @@ def add(
     moves_checks, checked = _choose_hold(group, routes, options, has_launcher)
     # The agent asks its first port for DRAIN_APP_CHECK.
     routes = sorted(routes, key=lambda route: not checked or route is not checked[0])
-    planned = _plan(group, routes, options, moves_checks, checked[1] if checked else None)
+    planned = _plan(group, routes, options, moves_checks, checked[1] if checked else None, has_launcher)
 
     for route, number in zip(routes, planned.listeners, strict=True):
         if not options.transparent:
@@ -64,7 +64,14 @@ def _name_the_only_task(group: Group) -> Iterator[Change]:
             yield Set(service, "task", group.app.label)
 
 
-def _plan(group: Group, routes: list[Route], options: Options, holds: bool, check: AppCheck | None) -> Plan:
+def _plan(
+    group: Group,
+    routes: list[Route],
+    options: Options,
+    holds: bool,
+    check: AppCheck | None,
+    has_launcher: bool,
+) -> Plan:
     services = [service for route in routes for service in route.services]
     facts = Facts(
         Platform.NOMAD,
@@ -79,6 +86,7 @@ def _plan(group: Group, routes: list[Route], options: Options, holds: bool, chec
         admin_listen=None if group.has_own_network else f"${{NOMAD_ADDR_{ports.ADMIN_LABEL}}}",
         hold=timing.HOLD if holds else None,
         app_check=check,
+        has_launcher=has_launcher,
         is_single_instance=timing.is_single_instance(group),
         uses_consul=any(map(group.is_in_consul, services)),
         # In a network of the group's own, 127.0.0.1 is not the node.
