@@ -34,7 +34,7 @@ class _GivenVariables(BaseSettings):
 @lru_cache(maxsize=256)  # Building a model takes milliseconds, and the controller needs one for every pod.
 def _model_of(names: tuple[str, ...]) -> type[BaseSettings]:
     types: dict[str, Any] = {
-        name: Annotated[declaration(name).type, BeforeValidator(declaration(name).metadata["parse"])]
+        name: (Annotated[declaration(name).type, BeforeValidator(declaration(name).metadata["parse"])], ...)
         for name in names
     }
     return create_model("Variables", __base__=_GivenVariables, **types)
