@@ -15,8 +15,8 @@ once, and the pods that are created before the replicas follow would get no agen
 import asyncio
 import base64
 import contextlib
-import os
 import ssl
+import tempfile
 import time
 from datetime import UTC, datetime, timedelta
 from http import HTTPStatus
@@ -131,6 +131,6 @@ class Renewal:
 
 def _load(context: ssl.SSLContext, files: dict[str, bytes]) -> None:
     """Python loads a key only from a file. This one is in memory, so the key never reaches a disk."""
-    with open(os.memfd_create("certificate"), "wb", buffering=0) as file:
+    with tempfile.NamedTemporaryFile(dir="/dev/shm", buffering=0) as file:
         file.write(files[KEY] + b"\n" + files[CERTIFICATE])
-        context.load_cert_chain(f"/proc/self/fd/{file.fileno()}", password=b"")
+        context.load_cert_chain(file.name, password=b"")

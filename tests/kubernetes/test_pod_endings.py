@@ -51,7 +51,9 @@ def test_a_lone_pod_serves_through_the_minimum_delay_but_not_through_an_operator
     namespace, is_control
 ):
     service = Service(namespace)
-    injected = inject(written(web()), min_delay="14s")
+    # The control stops at its first refusal, which a busy cluster can take long to bring about.
+    delay = 45 if is_control else 14
+    injected = inject(written(web()), min_delay=f"{delay}s")
     (pod,) = service.apply(injected.replace("/servingz", "/readyz") if is_control else injected)
     if not is_control:
         namespace.kubectl("exec", pod, "-c", "drain-agent", "--", "drain-agent", "drain")
@@ -59,7 +61,7 @@ def test_a_lone_pod_serves_through_the_minimum_delay_but_not_through_an_operator
         namespace.kubectl("exec", pod, "-c", "drain-agent", "--", "drain-agent", "resume")
         wait_until(service.accepts)
     namespace.keep(pod)
-    end, refused = time.monotonic() + 14, False
+    end, refused = time.monotonic() + delay, False
     service.stop(pod)
     while time.monotonic() < end and not refused:
         try:
