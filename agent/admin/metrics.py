@@ -9,10 +9,11 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from agent import __version__
-from agent.admin.sources import DiscoverySource, TrafficSource
+from agent.consul import AnyDiscovery
 from agent.lifecycle.hold import HoldResult
 from agent.lifecycle.machine import Lifecycle, Phase
 from agent.lifecycle.report import OUTCOMES, Problem
+from agent.relay.server import Relay
 
 
 def _family(name: str, description: str, values: float | Mapping[Any, float], *labels: str) -> Metric:
@@ -31,7 +32,7 @@ def _with_zeros(counts: Mapping[Any, int], *label_values: Any) -> dict[Any, int]
 
 class Metrics(Collector):
     def __init__(
-        self, lifecycle: Lifecycle, traffic: TrafficSource, discovery: DiscoverySource, logs_dropped: int
+        self, lifecycle: Lifecycle, traffic: Relay, discovery: AnyDiscovery, logs_dropped: int
     ) -> None:
         self._lifecycle = lifecycle
         self._traffic = traffic

@@ -5,12 +5,12 @@ from typing import Any
 
 from agent import __version__
 from agent.admin.report_file import report_origin
-from agent.admin.sources import DiscoverySource
+from agent.consul import AnyDiscovery
 from agent.lifecycle.interfaces import Traffic
 from agent.lifecycle.machine import Lifecycle
 
 
-def read_status(lifecycle: Lifecycle, traffic: Traffic, discovery: DiscoverySource) -> dict[str, Any]:
+def read_status(lifecycle: Lifecycle, traffic: Traffic, discovery: AnyDiscovery) -> dict[str, Any]:
     counts = Counter(connection.protocol for connection in traffic.open_connections)
     return {
         "phase": lifecycle.phase,

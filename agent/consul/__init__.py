@@ -2,13 +2,15 @@
 
 from collections import Counter
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from agent.consul.options import ConsulOptions
 from agent.lifecycle.interfaces import Withdrawal
 
 if TYPE_CHECKING:
     from agent.consul.reconciler import Reconciler
+
+AnyDiscovery: TypeAlias = "Reconciler | NoDiscovery"
 
 
 class NoDiscovery:
@@ -34,7 +36,7 @@ class NoDiscovery:
         return {"mode": "off", "services": [], "error": None}
 
 
-def create_discovery(options: ConsulOptions) -> "Reconciler | NoDiscovery":
+def create_discovery(options: ConsulOptions) -> AnyDiscovery:
     """Build the part for this mode, inside the running loop. py-consul is imported only if it is needed."""
     if options.mode == "register":
         from agent.consul.register import Registrar

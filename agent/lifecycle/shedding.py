@@ -29,7 +29,7 @@ class Shedding:
         self._quiet = settings.quiet
         self._traffic = traffic
         self._deadline = deadline
-        self._last_arrival_at = -math.inf
+        self.arrivals_stop_at = -math.inf  # With no new client until then, the load balancer has moved on.
         self._last_traffic_at = clock.time()
         self._newcomers: dict[OpenConnection, Timer] = {}
         self.pacer = Pacer(clock, settings, deadline, on_last_moment)
@@ -48,8 +48,9 @@ class Shedding:
 
     def client_arrived(self) -> None:
         self.arrivals += 1
-        self._last_arrival_at = self._last_traffic_at = self._clock.time()
-        self.pacer.pause_until(self._last_arrival_at + self._quiet)
+        self._last_traffic_at = self._clock.time()
+        self.arrivals_stop_at = self._last_traffic_at + self._quiet
+        self.pacer.pause_until(self.arrivals_stop_at)
 
     def connection_opened(self, connection: OpenConnection) -> None:
         """Serve a new client for a while. With nowhere else to go, it would otherwise reconnect in a loop."""
@@ -66,11 +67,6 @@ class Shedding:
             timer.cancel()
         if last_traffic_at is not None:
             self._last_traffic_at = max(self._last_traffic_at, last_traffic_at)
-
-    @property
-    def arrivals_stop_at(self) -> float:
-        """When the load balancer counts as having stopped sending clients, unless another one comes."""
-        return self._last_arrival_at + self._quiet
 
     @property
     def has_recent_arrival(self) -> bool:

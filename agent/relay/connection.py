@@ -163,7 +163,7 @@ class Connection(Forwarder):
         ):
             self._note_departure()
         if self.editor:
-            self._edit(lambda editor, now: editor.client_ended())
+            self._edit(lambda editor, now: editor.goodbye.client_ended())
         if reset and isinstance(self.tracker, Opaque):
             self.app.close(reset=True)
         self.handle(Event.CLIENT_RESET if reset else _CLIENT_ENDED)
@@ -218,7 +218,7 @@ class Connection(Forwarder):
         # If the client closed first, it has given up, and the app's FIN is only a reply to that.
         cuts = (aborted or tracker.unfinished) and (not client.ended or reset) and not client.broken
         if self.editor or (self._told_to_leave and self._has_raw_call and not client.ended):
-            self._edit(lambda editor, now: editor.app_ended(cuts))
+            self._edit(lambda editor, now: editor.goodbye.app_ended(cuts))
         elif cuts:  # A drain that begins before the client closes counts this, as when a wrapped app crashes.
             self.link.worsen(Outcome.FORCED)
         if aborted:
@@ -354,7 +354,7 @@ class Connection(Forwarder):
 
     def _set_timer(self) -> None:
         link, shared = self.link, self._shared
-        due_at = min(link.deadline, self.editor.wake_at) if self.editor else link.deadline
+        due_at = min(link.deadline, self.editor.goodbye.wake_at) if self.editor else link.deadline
         if due_at == math.inf or link.state is _CLOSED:
             return
         if shared.draining and link.state is not _WAITING:

@@ -72,7 +72,9 @@ class Forwarder(ABC):
         now = self._shared.poller.now()
         if self._has_raw_call and not last_chance and now - self.client.heard_at >= LONG_CALL:
             return False
-        return self.editor.is_left_to_app(now, last_chance) if self.editor else self.pace is Pace.OPAQUE
+        if self.editor:
+            return self.editor.goodbye.is_left_to_app(now, last_chance)
+        return self.pace is Pace.OPAQUE
 
     @property
     def _has_raw_call(self) -> bool:
@@ -120,7 +122,7 @@ class Forwarder(ABC):
     def _edit(self, step: Callable[[Editor, float], None]) -> None:
         """Give the editor one turn, and send what it has produced."""
         editor, now = self._start_editing(), self._shared.moment.now
-        if now >= editor.wake_at:  # A wait may end now, so it needs to know what the client has received.
+        if now >= editor.goodbye.wake_at:  # A wait that ends now must know what the client has received.
             self._check_delivery()
         out = editor.out
         out.delivered_at = self._delivered_at
@@ -133,7 +135,7 @@ class Forwarder(ABC):
             self.client.send(to_client)
         if to_app:
             self.app.send(to_app)
-        self._set_tracker(editor.tracker)
+        self._set_tracker(editor.goodbye.tracker)
         self._after_edit(editor, sent_to_app=bool(to_app))
 
     def _edit_from_client(self, data: bytes) -> None:

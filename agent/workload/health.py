@@ -5,10 +5,10 @@ import contextlib
 import socket
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Protocol
 
 from agent.base.ports import Port
 from agent.config.settings import Settings
+from agent.relay.server import Relay
 from agent.workload import backlog, dial, probe
 from agent.workload.http_check import HttpCheck, app_check
 from agent.workload.verdict import Verdict
@@ -18,17 +18,11 @@ LONGEST_START_INTERVAL = 0.4  # Under DRAIN_HOLD, clients may be waiting for the
 SHORTEST_INTERVAL = 0.1  # This applies while the app is down, and after a client could not be connected.
 
 
-class TrafficPorts(Protocol):
-    def set_app_listens(self, port_name: str, listens: bool, host: str | None) -> str | None: ...
-
-    def last_answer_at(self, port_name: str) -> float: ...
-
-
 class HealthMonitor:
     """Runs the checks. `on_result` gets the app's problem, if any, and whether all of its ports refuse."""
 
     def __init__(
-        self, settings: Settings, traffic: TrafficPorts, on_result: Callable[[str | None, bool], None]
+        self, settings: Settings, traffic: Relay, on_result: Callable[[str | None, bool], None]
     ) -> None:
         self._on_result = on_result
         self._ports = [_PortCheck(port, settings, traffic, self._report) for port in settings.all_ports]
@@ -58,7 +52,7 @@ class HealthMonitor:
 
 class _Check(ABC):
     def __init__(
-        self, settings: Settings, traffic: TrafficPorts, report: Callable[[], None], interval: float
+        self, settings: Settings, traffic: Relay, report: Callable[[], None], interval: float
     ) -> None:
         self.verdict = Verdict(settings.app_check_failures)
         self.refuses = False
@@ -94,9 +88,7 @@ class _Check(ABC):
 
 
 class _PortCheck(_Check):
-    def __init__(
-        self, port: Port, settings: Settings, traffic: TrafficPorts, report: Callable[[], None]
-    ) -> None:
+    def __init__(self, port: Port, settings: Settings, traffic: Relay, report: Callable[[], None]) -> None:
         # Only a closed port shows a crash, and a supervisor may have the next app listening very soon.
         longest = SHORTEST_INTERVAL if settings.hold else LONGEST_PORT_INTERVAL
         super().__init__(settings, traffic, report, min(settings.app_check_interval, longest))
@@ -140,7 +132,7 @@ class _PortCheck(_Check):
 
 class _HttpCheck(_Check):
     def __init__(
-        self, check: HttpCheck, settings: Settings, traffic: TrafficPorts, report: Callable[[], None]
+        self, check: HttpCheck, settings: Settings, traffic: Relay, report: Callable[[], None]
     ) -> None:
         super().__init__(settings, traffic, report, settings.app_check_interval)
         self._check = check

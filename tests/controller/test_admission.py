@@ -10,7 +10,8 @@ from agent.controller import admission, api, audit, surroundings
 from agent.controller.events import EventWriter
 from agent.controller.injector import Injector
 from agent.controller.pods import ReplicaSets
-from agent.inject.kubernetes.pod import NEIGHBOUR_KINDS
+from agent.inject.kubernetes.objects import SERVICE
+from agent.inject.kubernetes.port_rules import READERS
 from tests.controller import corpus
 from tests.controller.objects import (
     IMAGE,
@@ -174,7 +175,7 @@ def test_a_limit_range_with_no_room_for_the_agent_leaves_the_pod_alone(rule):
 
 
 def test_every_kind_that_can_cause_a_refusal_is_watched():
-    assert set(WATCHED) >= NEIGHBOUR_KINDS
+    assert set(WATCHED) >= {SERVICE, *READERS}
 
 
 @pytest.mark.parametrize("name", corpus.NAMES)

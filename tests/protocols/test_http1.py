@@ -296,7 +296,7 @@ def test_an_apps_answer_to_the_close_of_a_long_poll_is_no_lost_message(polled):
     polled.client(POLL)
     polled.end()
     polled.wait(1)
-    polled.editor.client_ended()
+    polled.editor.goodbye.client_ended()
     assert (polled.app(OK), polled.out.undelivered) == (b"", 0)
 
 

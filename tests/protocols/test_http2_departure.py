@@ -232,7 +232,7 @@ def test_requests_that_a_client_drops_on_our_goaway_count_as_forced(by_reset, de
     if by_reset:
         wire.client(reset(stream, 8))
     else:
-        wire.editor.client_ended()
+        wire.editor.goodbye.client_ended()
     assert wire.out.forced == forced
 
 

@@ -41,7 +41,7 @@ def test_it_is_unsure_only_if_the_app_closes_without_answering(answered, wire):
     wire.client(b"\0query")
     wire.leave()
     wire.app(b"answer" * answered)
-    wire.editor.app_ended(cuts=False)
+    wire.editor.goodbye.app_ended(cuts=False)
     assert (wire.out.doubt is None, wire.out.forced) == (answered, False)
 
 

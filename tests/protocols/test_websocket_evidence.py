@@ -250,9 +250,9 @@ def test_only_a_socket_with_no_evidence_is_left_to_the_app(handover):
     for chat in (unknown, idle, working):
         chat.wire.agree(ws_handover=handover)
         chat.drain()
-    left = [chat.wire.editor.is_left_to_app(0, False) for chat in (unknown, idle, working)]
+    left = [chat.wire.editor.goodbye.is_left_to_app(0, False) for chat in (unknown, idle, working)]
     assert left == [handover, False, False]
-    assert working.wire.editor.is_left_to_app(0, True) == handover
+    assert working.wire.editor.goodbye.is_left_to_app(0, True) == handover
 
 
 def test_a_time_in_the_setting_takes_any_message_for_the_answer_as_before():

@@ -92,7 +92,7 @@ class Wire:
         return sent + self._collect()
 
     def is_left_to_app(self, last_chance=False):
-        return self.editor.is_left_to_app(self.now, last_chance)
+        return self.editor.goodbye.is_left_to_app(self.now, last_chance)
 
     def stay(self):
         self.withdraw()
@@ -113,17 +113,17 @@ class Wire:
     def wait(self, seconds):
         """Wakes the editor only when it asked for that."""
         until, sent = self.now + seconds, b""
-        while self.editor and self.editor.wake_at <= until:
-            assert self.editor.wake_at > self.now, "it would spin"
-            self.now = self.editor.wake_at
+        while self.editor and self.editor.goodbye.wake_at <= until:
+            assert self.editor.goodbye.wake_at > self.now, "it would spin"
+            self.now = self.editor.goodbye.wake_at
             self.editor.wake(self.now)
             sent += self._collect()
         self.now = until
         return sent
 
     def hang_up(self):
-        self.editor.client_ended()
-        self.editor.app_ended(self.tracker.unfinished)
+        self.editor.goodbye.client_ended()
+        self.editor.goodbye.app_ended(self.tracker.unfinished)
         return self._collect()
 
     @property
@@ -137,7 +137,7 @@ class Wire:
         return tracker.protocol, tracker.requests_in_flight, tracker.unfinished, self.counts, verdict
 
     def _collect(self):
-        out, self.tracker = self.editor.out, self.editor.tracker
+        out, self.tracker = self.editor.out, self.editor.goodbye.tracker
         sent = b"".join(out.to_client)
         self.to_client += sent
         self.to_app += b"".join(out.to_app)

@@ -4,16 +4,14 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from agent.inject.kubernetes import annotations, port_rules, record, wiring
+from agent.inject.kubernetes import annotations, record, wiring
 from agent.inject.kubernetes.fields import copy, plain
 from agent.inject.kubernetes.neighbours import Neighbours
-from agent.inject.kubernetes.objects import SERVICE, Object
+from agent.inject.kubernetes.objects import Object
 from agent.inject.kubernetes.services import SCRAPE_PORT, Retarget, ServiceChange
 from agent.inject.options import Options
 from agent.inject.refusal import RefusalError
 
-# The API group and kind of each object that can make `inject_pod` refuse.
-NEIGHBOUR_KINDS = frozenset({SERVICE, *port_rules.READERS})
 # A webhook has no command line, so its messages name the annotation that stands for each flag.
 _ANNOTATION_FOR_FLAG = {
     "--transparent": 'the pod annotation drain-agent/transparent: "true"',

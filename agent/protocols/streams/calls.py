@@ -27,7 +27,7 @@ class _Call(Stream):
 
     @property
     def may_end(self) -> bool:
-        return self._messages.has_whole_message
+        return self._messages.may_end
 
     @property
     def at_boundary(self) -> bool:

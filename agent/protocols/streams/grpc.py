@@ -21,12 +21,8 @@ class GrpcMessages(Stream):
         self._whole = False
 
     @property
-    def has_whole_message(self) -> bool:
-        return self._whole and self._valid
-
-    @property
     def may_end(self) -> bool:
-        return self.has_whole_message
+        return self._whole and self._valid
 
     @property
     def at_boundary(self) -> bool:
