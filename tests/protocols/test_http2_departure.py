@@ -252,3 +252,15 @@ def test_a_clients_polite_answer_to_our_goaway_is_kept_from_the_app(wire):
     assert wire.client(goaway(0)) == goaway(0)
     wire.leave()
     assert wire.client(goaway(0) + failure) == failure
+
+
+@pytest.mark.parametrize(("agent", "is_unsure"), [("Java-http-client/17", True), ("Mozilla/5.0", False)])
+def test_a_goaway_beside_open_requests_is_a_guess_for_a_client_that_is_known_to_fail_them(
+    agent, is_unsure, wire
+):
+    wire.agree(deadline=10)
+    connect(wire).client(ask(1, user_agent=agent))
+    wire.leave()
+    wire.client(ask(3))
+    assert wire.wait(9).startswith(WARNING)
+    assert (wire.out.doubt is not None) == is_unsure

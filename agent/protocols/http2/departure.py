@@ -16,6 +16,7 @@ streams, so for it the agent makes a pause, by keeping new streams from the app.
 import math
 from enum import Enum, auto
 
+from agent.base.doubt import Doubt
 from agent.protocols.goodbye import QUIET_MOMENT, Output, Terms
 from agent.protocols.http2 import frames as h2
 from agent.protocols.http2.client import GoawayReaction
@@ -32,6 +33,10 @@ REFUSAL_PATIENCE = 4.0  # httpx gives up on a request after 5 s.
 # would lose requests under a plain shutdown delay too, so it gets its GOAWAY without more waiting.
 BUSY_STREAMS, BUSY_TIME = 8, 1.0
 
+_FAILS_ON_GOAWAY = Doubt(
+    "a Java HTTP/2 client that never paused, and may have failed its open requests on the GOAWAY",
+    "no setting helps: have this client use HTTP/1.1",
+)
 _PING = h2.frame(h2.PING, 0, 0, PING_PAYLOAD)
 _MANY_STREAMS = h2.frame(h2.SETTINGS, 0, 0, h2.SETTING.pack(h2.MAX_CONCURRENT_STREAMS, 100))
 
@@ -187,6 +192,9 @@ class Departure:
         return stream in tracker.streams or stream in tracker.answered_uploads
 
     def _warn(self, now: float) -> None:
+        # On a busy machine the client may drop its requests too late for the agent to see that.
+        if self._tracker.peer.reaction is GoawayReaction.NEEDS_NO_STREAM and self._tracker.streams:
+            self._out.doubt = _FAILS_ON_GOAWAY
         self._send_goaway(h2.MAX_STREAM_ID, now)
         self._ping()
         self._enter(Stage.WARNED, now)
