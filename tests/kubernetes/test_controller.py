@@ -14,9 +14,10 @@ import pytest
 from tests.controller.monitoring import dashboard_queries
 from tests.controller.objects import LABELS
 from tests.inject import manifests
-from tests.kubernetes.cluster import AGENT_PORT, APP_PORT, PATIENCE, kubectl
+from tests.kubernetes.cluster import ADMIN_PORT, AGENT_PORT, APP_PORT, PATIENCE, kubectl
 from tests.kubernetes.release import WEBHOOK_PORT, poll
 from tests.kubernetes.services import RESTRICTED, Helm, Service, web, written
+from tests.support.net import fetch
 
 pytestmark = [pytest.mark.kubernetes, pytest.mark.timeout(900)]
 
@@ -124,18 +125,34 @@ def test_with_every_controller_killed_pods_serve_and_are_counted_once_it_is_back
     assert (sum(release.each_replica("drains_total")), release.events("Drained")) == (1, [])
 
 
+def delete_by_force(namespace, pod):
+    """First let the kubelet begin to stop the pod, which ends its syncs of that pod.
+
+    A kubelet with `cgroupsPerQOS: false` crashes if a pod vanishes during a sync, and every other test
+    then hangs: https://github.com/kubernetes/kubernetes/issues/137993.
+    """
+    address = namespace.address_of(pod)
+    namespace.kubectl("delete", "pod", pod, "--wait=false")
+    poll(lambda: fetch(ADMIN_PORT, "/readyz", host=address)[0] == 503, "the pod's drain to begin")
+    namespace.kubectl("delete", "pod", pod, "--force", "--grace-period=0")
+
+
 def test_a_cut_request_and_a_pod_deleted_by_force_are_not_counted_as_clean(namespace, release):
     release.install()
     service = Service(namespace)
-    short = {"min-delay": "0s", "timeout": "3s"}
-    deployment, its_service = manifests.read(written(web(), replicas=2, annotations=short))
-    cut, vanishes = service.apply(manifests.written(its_service, labelled(deployment)))
+    short, long = {"min-delay": "0s", "timeout": "3s"}, {"min-delay": "100s", "timeout": "120s"}
+    deployment, its_service = manifests.read(written(web(), annotations=short))
+    [cut] = service.apply(manifests.written(its_service, labelled(deployment)))
+    slow, _ = manifests.read(written(web(), name="slow", annotations=long))
+    namespace.kubectl("apply", "-f-", stdin=json.dumps(labelled(slow)))
+    namespace.wait_rolled_out("deployment/slow")
+    [vanishes] = namespace.pods().keys() - {cut}
+    delete_by_force(namespace, vanishes)
     with socket.create_connection((namespace.address_of(cut), AGENT_PORT), 30) as client:
         client.sendall(b"GET / HTTP/1.1\r\nHost: a\r\n\r\n")
         assert client.recv(1000).startswith(b"HTTP/1.1 200")
         client.sendall(b"POST /work HTTP/1.1\r\nHost: a\r\nContent-Length: 2\r\n\r\n1")
         namespace.kubectl("delete", "pod", cut, "--wait=false")
-        namespace.kubectl("delete", "pod", vanishes, "--force", "--grace-period=0")
         [(_, forced)], [(_, missed)] = (
             release.wait_events(each, 1) for each in ("DrainForced", "ReportMissed")
         )
