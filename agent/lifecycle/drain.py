@@ -82,6 +82,7 @@ class Drain:
             deadline - timing.last_stretch(settings) if may_close_listeners else math.inf
         )
         self._last_close_at = timing.last_close_at(now, deadline)
+        self._traffic.shed_until(self._last_close_at)
         self._handover = Handover(settings, self._traffic, now, deadline)
         self.shedding = Shedding(self._clock, settings, self._traffic, deadline, self._note_long_wait)
         self.shedding.start()
@@ -196,6 +197,8 @@ class Drain:
         # The agent cannot judge how the app ends raw TCP. It can see a response or a WebSocket being cut.
         self._left_to_the_app = {each for each in connections if each.pace is Pace.OPAQUE}
         self.tally.note_handover(len(connections))
+        for connection in list(connections):
+            connection.hand_over()
         self._hand_over()
 
     def _cut_what_is_left(self, shedding: Shedding) -> None:

@@ -6,7 +6,7 @@ from enum import Enum, StrEnum, auto
 from typing import Protocol
 
 from agent.base.doubt import Doubt
-from agent.base.pace import Pace
+from agent.base.pace import Pace, Turn
 
 
 class Withdrawal(StrEnum):
@@ -69,6 +69,9 @@ class OpenConnection(Protocol):
     def owes_reply(self) -> bool:
         """Whether the client has been sent a goodbye that it must answer, and has not answered yet."""
 
+    @property
+    def turn(self) -> Turn: ...
+
     def describe(self) -> Description: ...
 
     def is_left_to_app(self, last_chance: bool) -> bool:
@@ -79,6 +82,8 @@ class OpenConnection(Protocol):
     def end(self) -> None: ...
 
     def last_call(self) -> None: ...
+
+    def hand_over(self) -> None: ...
 
 
 @dataclass(frozen=True, slots=True)
@@ -113,7 +118,8 @@ class Observer(Protocol):
 
     def client_arrived(self) -> None: ...
 
-    def pace_changed(self, connection: OpenConnection) -> None: ...
+    def pace_changed(self, connection: OpenConnection) -> None:
+        """The connection is of another kind now, or wants another turn."""
 
     def connection_closed(self, connection: OpenConnection, closing: Closing) -> None: ...
 
@@ -144,6 +150,9 @@ class Traffic(Protocol):
 
     def drain_until(self, deadline: float) -> None:
         """Start to answer DRAIN_HEALTH_PATH with 503, and shorten every wait to end by `deadline`."""
+
+    def shed_until(self, last_close_at: float) -> None:
+        """Note when the last calls will be over, for connections that must stay as long as a stream does."""
 
     def stop_draining(self) -> None: ...
 

@@ -5,8 +5,12 @@ divided by DRAIN_SPREAD, and at least 100 a second.
 
     ready ── end ──▶ undecided ── last call     WebSockets and streams; most close on `end`
                 └──▶ for the app ── last call   those that only the app can end, unless they are handed over
+    asking ── end                               WebSockets that put off their turn, and can close now
     in grace ── end                             streams, if DRAIN_STREAM_GRACE is a time
     raw TCP ── end                              unless they are handed over
+
+A WebSocket that cannot close safely at its turn gives that turn back, and asks for another when it can.
+Otherwise all those that wait for one event, such as a broadcast, would close together.
 
 A queue normally waits for its turn, and the turn of a last call never comes. But once the time that is left
 is only just enough for all who wait, the pacer serves every queue, just fast enough to finish in time.
@@ -17,7 +21,7 @@ from collections import OrderedDict, deque
 from collections.abc import Callable
 
 from agent.base.alarm import Alarm, Clock
-from agent.base.pace import Pace
+from agent.base.pace import Pace, Turn
 from agent.config.settings import Settings
 from agent.lifecycle import timing
 from agent.lifecycle.interfaces import OpenConnection
@@ -28,6 +32,9 @@ SLOWEST_RATE = 100.0  # orders a second
 DEPENDABLE_RATE = 1000.0
 _REPLY_IS_LATE_AFTER = 0.25
 _MOST_LATE_REPLIES = 100
+# Those that ask for a turn have waited already. This many may go ahead of the pace, which is too few to
+# trouble the other instances, and keeps a small drain from waiting twice.
+SPARE_TURNS = 250
 _TICK = 0.01
 
 Queue = OrderedDict[OpenConnection, None]
@@ -48,8 +55,11 @@ class Pacer:
             max(deadline - timing.last_stretch(settings), (now + self._last_close_at) / 2),
         )
         self._grace_ends_at = timing.stream_grace_ends_at(settings, now)
-        self._queues = [Queue() for _ in range(5)]
-        self._ready, self._in_grace, self._raw_tcp, self._undecided, self._for_app = self._queues
+        self._queues = [Queue() for _ in range(6)]
+        self._asking, self._ready, self._in_grace, self._raw_tcp, self._undecided, self._for_app = (
+            self._queues
+        )
+        self._spare_turns = SPARE_TURNS
         self._expects_handover = False
         self._most_queued = 0
         self._paused_until = self._next_order_at = now
@@ -58,10 +68,14 @@ class Pacer:
         self._alarm = Alarm(clock, self._give_due_orders)
 
     def add(self, connection: OpenConnection) -> None:
+        if connection in self._asking:
+            return
         self.discard(connection)
         if (pace := connection.pace) is Pace.NEVER:
             return
-        if pace is Pace.OPAQUE:
+        if connection.turn is Turn.WANTED:
+            self._asking[connection] = None
+        elif pace is Pace.OPAQUE:
             self._raw_tcp[connection] = None
         elif pace is Pace.STREAM and self._settings.stream_grace_time is not None:
             self._in_grace[connection] = None
@@ -128,7 +142,10 @@ class Pacer:
         for queue, turn in self._turns():
             may_go = is_last_moment or (now >= turn and clients_keep_up)
             while may_go and queue and self._next_order_at <= now:
-                self._next_order_at += 1 / rate
+                is_put_off = self._give_order(queue, now, is_last_moment).turn is Turn.PUT_OFF
+                self._next_order_at += 1 / (max(rate, DEPENDABLE_RATE) if is_put_off else rate)
+            while may_go and queue is self._asking and queue and self._spare_turns:
+                self._spare_turns -= 1
                 self._give_order(queue, now, is_last_moment)
         for queue, turn in self._turns():
             if queue:
@@ -139,6 +156,7 @@ class Pacer:
         after_grace = max(self._paused_until, self._grace_ends_at)
         turns = [
             (self._ready, self._paused_until),
+            (self._asking, self._paused_until),
             (self._in_grace, after_grace),
             (self._undecided, math.inf),
         ]
@@ -146,11 +164,11 @@ class Pacer:
             turns += [(self._raw_tcp, after_grace), (self._for_app, math.inf)]
         return turns
 
-    def _give_order(self, queue: Queue, now: float, is_last_moment: bool) -> None:
+    def _give_order(self, queue: Queue, now: float, is_last_moment: bool) -> OpenConnection:
         if is_last_moment:
             self._on_last_moment()
         connection = queue.popitem(last=False)[0]
-        if queue is self._ready:
+        if queue is self._ready or queue is self._asking:
             self._end_on_evidence(connection, now)
             if is_last_moment and connection in self._undecided:
                 del self._undecided[connection]
@@ -159,6 +177,7 @@ class Pacer:
             connection.end()
         else:
             connection.last_call()
+        return connection
 
     def _end_on_evidence(self, connection: OpenConnection, now: float) -> None:
         self._undecided[connection] = None  # This comes first, because `end` may close and so discard it.

@@ -41,6 +41,10 @@ class Editor:
         self.goodbye.last_call(now)
         self.wake(now)
 
+    def hand_over(self, now: float) -> None:
+        self.goodbye.hand_over()
+        self.wake(now)
+
     def stay(self, now: float) -> None:
         self.goodbye.told = False
         self.goodbye.stay()

@@ -19,6 +19,7 @@ from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from agent.base.doubt import Doubt
+from agent.base.pace import Turn
 from agent.config.settings import Settings
 from agent.protocols.tracker import Tracker
 
@@ -37,6 +38,7 @@ class Terms:
     settings: Settings
     draining: bool = False
     deadline: float = math.inf
+    last_close_at: float = -math.inf  # Once shedding has begun, this is when the last calls are over.
 
     def after(self, now: float, wanted: float) -> float:
         """Return when a wait of `wanted` seconds ends, shortened if the deadline is near."""
@@ -53,6 +55,7 @@ class Output:
     finished: bool = False  # The relay should now send the client a FIN.
     by_reset: bool = False  # It should send a reset instead, because a FIN would look like a whole answer.
     awaits_reply: bool = False  # The client has been sent a goodbye that it must answer, and has not yet.
+    turn: Turn = Turn.TAKEN  # With WANTED, the goodbye asks for the order to `end` once more.
     forced: bool = False  # Something was cut or refused.
     doubt: Doubt | None = None  # The connection was ended on a guess.
     undelivered: int = 0  # messages that the app sent too late
@@ -84,6 +87,9 @@ class OptionalSteps:
         `last_chance` means that the agent will otherwise close the connection itself.
         """
         return False
+
+    def hand_over(self) -> None:
+        """Note that the connection was left to the app, which is about to get its stop signal."""
 
     @property
     def is_passive(self) -> bool:

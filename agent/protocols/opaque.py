@@ -69,11 +69,20 @@ def opaque_tracker_for(first_bytes: bytes) -> Opaque:
     return RelayedTls() if first_bytes.startswith(b"\x16") else Opaque()
 
 
+def has_open_call(tracker: Tracker) -> bool:
+    """Return True for raw TCP on which the app may owe an answer. Only then does it need a goodbye."""
+    return isinstance(tracker, Opaque) and tracker.client_spoke_last
+
+
+def has_long_call(tracker: Tracker, client_silent_for: float) -> bool:
+    return has_open_call(tracker) and client_silent_for >= LONG_CALL
+
+
 class OpaqueGoodbye(Goodbye[Tracker]):
     def __init__(self, tracker: Tracker, terms: Terms, out: Output) -> None:
         super().__init__(tracker, terms, out)
         self._quiet = QuietMoment()
-        self._has_open_call = False  # The client had spoken last when shedding began.
+        self._had_open_call = False  # The client had spoken last when shedding began.
         self._client_has_left = False
 
     @property
@@ -84,7 +93,7 @@ class OpaqueGoodbye(Goodbye[Tracker]):
         if self.out.finished:
             return None
         self._quiet.last_byte_at = now
-        self._has_open_call &= self._client_spoke_last  # A client that speaks again has had its answer.
+        self._had_open_call &= has_open_call(self.tracker)  # A client that speaks again has had its answer.
         if not isinstance(self.tracker, Unidentified):
             return super().from_client(data, now)
         found = self.tracker.identify(data)
@@ -98,27 +107,27 @@ class OpaqueGoodbye(Goodbye[Tracker]):
         return super().from_app(data, now)
 
     def leave(self, now: float) -> None:
-        self._has_open_call = self._client_spoke_last
+        self._had_open_call = has_open_call(self.tracker)
 
     def end(self, now: float) -> None:
         self._quiet.seek(now, self.terms)
 
     def stay(self) -> None:
-        self._has_open_call = False
+        self._had_open_call = False
         if not self.out.finished:
             self._quiet = QuietMoment()
 
     def is_left_to_app(self, now: float, last_chance: bool) -> bool:
         # An answer may come in many parts, so it is over only once the app has gone quiet.
-        is_answered = not self._client_spoke_last and now >= self._quiet.last_byte_at + QUIET_MOMENT
-        return self.is_passive and (last_chance or is_answered or not self._has_open_call)
+        is_answered = not has_open_call(self.tracker) and now >= self._quiet.last_byte_at + QUIET_MOMENT
+        return self.is_passive and (last_chance or is_answered or not self._had_open_call)
 
     def client_ended(self) -> None:
         self._client_has_left = True
 
     def app_ended(self, cuts: bool) -> None:
         super().app_ended(cuts)
-        if self._client_spoke_last and not (self._client_has_left or self.out.finished):
+        if has_open_call(self.tracker) and not (self._client_has_left or self.out.finished):
             self.out.doubt = _UNANSWERED
 
     def advance(self, now: float) -> None:
@@ -128,7 +137,3 @@ class OpaqueGoodbye(Goodbye[Tracker]):
             # If this was HTTP until parsing was given up, a FIN could pass for the end of a response.
             self.out.by_reset = isinstance(self.tracker, Opaque) and self.tracker.limit is not None
             self.wake_at = math.inf
-
-    @property
-    def _client_spoke_last(self) -> bool:
-        return isinstance(self.tracker, Opaque) and self.tracker.client_spoke_last

@@ -44,10 +44,9 @@ class Ending(NamedTuple):
 def may_end_early(stream: Stream | None, age: float, settings: Settings) -> bool:
     """Return True if the order to `end` applies to a stream, or with None to a long poll.
 
-    `age` is how old it was when shedding began.
+    `age` is how old it was when shedding began. With a time in DRAIN_STREAM_GRACE the order applies to every
+    stream, even one that begins later, so the goodbyes do not ask.
     """
-    if settings.stream_grace_time is not None:
-        return True
     if settings.stream_grace == "auto":
         is_final = isinstance(stream, Subscription) and stream.reader is not Reader.EVENT_SOURCE
         return age >= settings.timeout and not (is_final and settings.stream_end == "auto")

@@ -9,7 +9,7 @@ from functools import cache, partial
 from agent.base.tls import ALPN_CHOICES, unverified_context
 from agent.protocols.proxy_header import UNKNOWN_CALLER, proxy_header
 from agent.relay.connector import Connector, PendingConnect
-from agent.relay.handshake import Handshake
+from agent.relay.handshake import TlsHandshake
 from agent.relay.poller import Poller
 from agent.relay.sockets import Socket
 from agent.relay.tls import Session, describe_failure
@@ -44,7 +44,7 @@ class AlpnProbe:
         self._poller = poller
         self._sends_header = sends_header
         self._on_result = on_result
-        self._attempt: PendingConnect | Handshake | None = None
+        self._attempt: PendingConnect | TlsHandshake | None = None
 
     def start(self) -> None:
         if not self._attempt:
@@ -65,7 +65,7 @@ class AlpnProbe:
                 sock.send(UNKNOWN_CALLER if is_unix else proxy_header(sock.getsockname(), sock.getpeername()))
         session = session_for_app(None, tuple(name for name in ALPN_CHOICES if name not in accepted))
         on_done, on_failure = partial(self._answered, accepted), partial(self._failed, accepted)
-        self._attempt = Handshake(self._poller, sock, session, on_done, on_failure)
+        self._attempt = TlsHandshake(self._poller, sock, session, on_done, on_failure)
 
     def _answered(self, accepted: list[str], sock: Socket, session: Session) -> None:
         picked = session.ssl.selected_alpn_protocol()

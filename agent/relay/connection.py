@@ -13,9 +13,10 @@ from typing import Any
 
 from agent.base.address import join_host_port, plain_host
 from agent.base.logs import Logger
-from agent.base.pace import Pace
+from agent.base.pace import Pace, Turn
 from agent.lifecycle.interfaces import Closing, Description
 from agent.protocols.editor import Editor
+from agent.protocols.opaque import has_open_call
 from agent.protocols.sniffing import Sniffer
 from agent.protocols.table import PROTOCOLS
 from agent.protocols.tracker import Context, Opaque
@@ -23,7 +24,7 @@ from agent.relay.closing import FINISHED, LINGER, Action, Event, Link, Outcome, 
 from agent.relay.connector import PendingConnect
 from agent.relay.description import why_open
 from agent.relay.forwarder import Forwarder
-from agent.relay.handshake import Handshake
+from agent.relay.handshake import TlsHandshake
 from agent.relay.losses import Departure
 from agent.relay.shared import Shared
 from agent.relay.side import Side
@@ -78,7 +79,7 @@ class Connection(Forwarder):
         self.peer = peer
         self.opened_at = shared.moment.now
         self.link = Link(self.opened_at)
-        self.attempt: Handshake | PendingConnect | None = None  # It owns a socket that no side has yet.
+        self.attempt: TlsHandshake | PendingConnect | None = None  # It owns a socket that no side has yet.
         self.proxy_header = b""  # A load balancer may send one before the client's TLS handshake.
         self.is_held = False  # It has waited for the app, and has been neither served nor refused.
         self.tick = UNSET
@@ -106,7 +107,7 @@ class Connection(Forwarder):
     def leave(self) -> None:
         self._told_to_leave, self._pace = True, self.pace
         self._log_event("told to leave")
-        if self.editor or PROTOCOLS[self.protocol].has_requests or self._has_raw_call:
+        if self.editor or PROTOCOLS[self.protocol].has_requests or has_open_call(self.tracker):
             self._edit_safely(Editor.leave)
 
     def end(self) -> None:
@@ -116,6 +117,11 @@ class Connection(Forwarder):
     def last_call(self) -> None:
         self._log_event("has its last call")
         self._edit_safely(Editor.last_call)
+
+    def hand_over(self) -> None:
+        self._log_event("is handed over")
+        if self.editor:
+            self._edit_safely(Editor.hand_over)
 
     def stay(self) -> None:
         self._told_to_leave = False
@@ -189,7 +195,7 @@ class Connection(Forwarder):
             self.client_spoke = self.client.heard_at > -math.inf
             self._shared.note_traffic(self, self.client_spoke)
         if self._told_to_leave:
-            if self._pace is not self.pace:
+            if self._pace is not self.pace or self.turn is Turn.WANTED:
                 self._pace = self.pace
                 self._shared.note_pace(self)
             if not self.editor and PROTOCOLS[self.protocol].has_requests:
@@ -217,7 +223,7 @@ class Connection(Forwarder):
         aborted = reset and tracker.ends_by_close and self.link.state not in FINISHED
         # If the client closed first, it has given up, and the app's FIN is only a reply to that.
         cuts = (aborted or tracker.unfinished) and (not client.ended or reset) and not client.broken
-        if self.editor or (self._told_to_leave and self._has_raw_call and not client.ended):
+        if self.editor or (self._told_to_leave and has_open_call(self.tracker) and not client.ended):
             self._edit(lambda editor, now: editor.goodbye.app_ended(cuts))
         elif cuts:  # A drain that begins before the client closes counts this, as when a wrapped app crashes.
             self.link.worsen(Outcome.FORCED)

@@ -11,9 +11,9 @@ nothing more than the two functions, `forward` and `track`, that each side calls
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
-from agent.base.pace import Pace
+from agent.base.pace import Pace, Turn
 from agent.protocols.editor import Editor
-from agent.protocols.opaque import LONG_CALL
+from agent.protocols.opaque import has_long_call
 from agent.protocols.table import PROTOCOLS, pace_of
 from agent.protocols.tracker import Opaque, Tracker
 from agent.relay.delivery import Delivery
@@ -68,18 +68,17 @@ class Forwarder(ABC):
     def owes_reply(self) -> bool:
         return self.editor is not None and self.editor.out.awaits_reply
 
+    @property
+    def turn(self) -> Turn:
+        return self.editor.out.turn if self.editor else Turn.TAKEN
+
     def is_left_to_app(self, last_chance: bool) -> bool:
         now = self._shared.poller.now()
-        if self._has_raw_call and not last_chance and now - self.client.heard_at >= LONG_CALL:
+        if not last_chance and has_long_call(self.tracker, now - self.client.heard_at):
             return False
         if self.editor:
             return self.editor.goodbye.is_left_to_app(now, last_chance)
         return self.pace is Pace.OPAQUE
-
-    @property
-    def _has_raw_call(self) -> bool:
-        """Return True for raw TCP on which the app may owe an answer. Only then does it need a goodbye."""
-        return isinstance(self.tracker, Opaque) and self.tracker.client_spoke_last
 
     # The sides call these while watching.
 

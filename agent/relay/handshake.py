@@ -33,7 +33,7 @@ _STALL_CHECK_SECONDS = 0.1
 _FIRST_READ_BYTES = 512  # All that a client without a slot can make the agent keep, after its PROXY header.
 
 
-class Handshake:
+class TlsHandshake:
     """Runs a handshake on a socket, which it owns until it calls `on_done`."""
 
     def __init__(
@@ -123,7 +123,7 @@ class Handshake:
         self._poller.watch(self._sock.fileno(), self, EPOLLOUT if self._unsent else EPOLLIN)
 
 
-class ClientHandshake(Handshake):
+class ClientHandshake(TlsHandshake):
     """Has no session until the client has sent TLS bytes and the queue has given it a slot."""
 
     def __init__(

@@ -19,7 +19,7 @@ from agent.relay.app_tls import AlpnProbe, session_for_app
 from agent.relay.closing import HANDSHAKE_TIMEOUT, Event, State
 from agent.relay.connection import Connection, PortState
 from agent.relay.connector import Connector
-from agent.relay.handshake import ClientHandshake, Handshake, HandshakeQueue
+from agent.relay.handshake import ClientHandshake, HandshakeQueue, TlsHandshake
 from agent.relay.listener import Listener
 from agent.relay.shared import Shared
 from agent.relay.side import Side
@@ -211,7 +211,7 @@ class TrafficPort:
             name, protocol = requested_name(client.session), client.session.ssl.selected_alpn_protocol()
         session = session_for_app(name, (protocol,) if protocol else ())
         done, failed = partial(self._open, connection), partial(self._unreachable, connection)
-        connection.attempt = Handshake(self._shared.poller, sock, session, done, failed)
+        connection.attempt = TlsHandshake(self._shared.poller, sock, session, done, failed)
 
     def _open(self, connection: Connection, sock: Socket, session: Session | None = None) -> None:
         connection.attempt = None

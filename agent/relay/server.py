@@ -93,10 +93,13 @@ class Relay:
                 if connection not in shared.open_connections and not connection.is_held:
                     connection.cut()
 
+    def shed_until(self, last_close_at: float) -> None:
+        self._shared.terms.last_close_at = last_close_at
+
     def stop_draining(self) -> None:
         shared = self._shared
         shared.draining = shared.terms.draining = shared.logs_events = False
-        shared.terms.deadline = math.inf
+        shared.terms.deadline, shared.terms.last_close_at = math.inf, -math.inf
         shared.losses.end_drain()
         for connection in self._all_connections():
             connection.stay()

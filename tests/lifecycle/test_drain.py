@@ -3,6 +3,7 @@ import pytest
 from agent.base.doubt import Doubt
 from agent.lifecycle.interfaces import Withdrawal
 from agent.lifecycle.machine import Caller
+from agent.lifecycle.pacer import SPARE_TURNS
 from tests.lifecycle.world import World
 
 
@@ -94,6 +95,44 @@ def test_closes_are_spread_evenly(count, seconds):
     assert times[count // 2] - times[0] == pytest.approx(seconds / 2, abs=0.06)
 
 
+def without_evidence(world, count):
+    websockets = [world.connect("websocket") for _ in range(count)]
+    for each in websockets:
+        each.has_evidence = False
+    return websockets
+
+
+def test_sockets_that_cannot_close_yet_do_not_hold_up_those_that_can():
+    world = stopped()
+    without_evidence(world, 200)
+    idle = [world.connect("websocket") for _ in range(100)]
+    world.clock.move_to(20)
+    assert [idle[0].ended_at, idle[-1].ended_at] == pytest.approx([6.2, 7.2], abs=0.06)
+
+
+def test_sockets_that_find_their_evidence_together_still_leave_at_the_pace():
+    world = stopped(timeout=60)
+    websockets = without_evidence(world, 2000)
+    world.clock.move_to(20)
+    for each in websockets:
+        each.find_evidence()
+    world.clock.move_to(60)
+    times = [each.ended_at for each in websockets]
+    assert times == sorted(times)
+    assert times[-1] - times[SPARE_TURNS] == pytest.approx((2000 - SPARE_TURNS) / 400, abs=0.06)
+    assert world.reports[0]["waited_for"] is None
+
+
+def test_a_socket_that_finds_its_evidence_waits_for_a_late_load_balancer_too():
+    world = stopped()
+    [websocket] = without_evidence(world, 1)
+    world.clock.move_to(8)
+    world.connect()
+    websocket.find_evidence()
+    world.clock.move_to(20)
+    assert websocket.ended_at == 9
+
+
 @pytest.mark.parametrize(("grace", "ended_at"), [(None, 17.99), (3, 8), (60, 17.99)])
 def test_streams_get_their_grace_as_far_as_the_deadline_allows(grace, ended_at):
     world = stopped(stream_grace=grace)
@@ -109,6 +148,7 @@ def test_a_short_timeout_raises_the_pace():
     websockets = [world.connect("websocket") for _ in range(500)]
     world.clock.move_to(2)
     assert websockets[-1].ended_at <= 1.52
+    assert world.last_close_at == 1.5
     assert world.reports[0]["outcome"] == "clean"
 
 

@@ -19,7 +19,7 @@ def stopped_with_opaque(hook_waits=True, **options):
 def test_the_app_is_released_on_time_and_what_it_closes_is_not_forced(options, time):
     world, opaque = stopped_with_opaque(**options)
     world.clock.move_to(time + 1)
-    assert (world.handovers, opaque.ended_at) == ([(time, {"tcp"})], None)
+    assert (world.handovers, opaque.ended_at, opaque.is_handed_over) == ([(time, {"tcp"})], None, True)
     world.check_app(healthy=False, gone=True)
     opaque.close(forced=True)
     world.clock.move_to(time + 1.01)

@@ -6,7 +6,7 @@ import math
 from collections import deque
 from types import SimpleNamespace
 
-from agent.base.pace import Pace
+from agent.base.pace import Pace, Turn
 from agent.lifecycle.interfaces import Admission, Closing, Description, Losses, Withdrawal
 from agent.lifecycle.machine import Lifecycle
 from tests.support.settings import make_settings
@@ -46,6 +46,7 @@ class FakeConnection:
         self.has_evidence = protocol != "events" or world.settings.stream_grace_time is not None
         self.only_app_can_end = protocol == "tcp"
         self.has_open_call = self.owes_reply = False
+        self.turn, self.is_handed_over = Turn.TAKEN, False
         self.opened_at = world.clock.now
         self._world, self._obeys = world, obeys
 
@@ -63,11 +64,20 @@ class FakeConnection:
         return self.only_app_can_end and self.ended_at is None and (last_chance or not self.has_open_call)
 
     def end(self):
+        self.turn = Turn.PUT_OFF if self.pace is Pace.SOCKET and not self.has_evidence else Turn.TAKEN
         if self.has_evidence:
             self.ended_at, self.owes_reply = self._world.clock.now, True
             self._obey()
 
+    def find_evidence(self):
+        self.has_evidence, self.turn = True, Turn.WANTED
+        self._world.lifecycle.pace_changed(self)
+
+    def hand_over(self):
+        self.is_handed_over = True
+
     def last_call(self):
+        self.turn = Turn.TAKEN
         self.last_call_at = self._world.clock.now
         if self.ended_at is None:
             self.ended_at = self.last_call_at
@@ -167,6 +177,9 @@ class World:
 
     def drain_until(self, deadline):
         self.deadline = deadline
+
+    def shed_until(self, last_close_at):
+        self.last_close_at = last_close_at
 
     def stop_draining(self):
         self.deadline = math.inf

@@ -243,18 +243,23 @@ def test_a_cut_that_the_app_could_hide_makes_a_handover_unsure(head, is_unsure, 
     wire.wait(100)
     wire.agree(deadline=120, handover=0)
     wire.leave()
-    assert (wire.is_left_to_app(), wire.out.doubt is not None) == (True, is_unsure)
+    assert (wire.is_left_to_app(), wire.out.doubt) == (True, None)
+    wire.hand_over()
+    assert (wire.out.doubt is not None) == is_unsure
 
 
-def test_the_next_request_of_a_watch_does_not_go_to_the_stopping_app(wire):
+@pytest.mark.parametrize("is_handed_over", [True, False])
+def test_the_next_request_of_a_watch_is_kept_only_from_a_stopping_app(is_handed_over, wire):
     wire.client(GET)
     wire.app(CHUNKED)
     wire.wait(100)
     wire.agree(deadline=120, handover=0)
     wire.leave()
     assert wire.is_left_to_app()
-    assert wire.app(END) + wire.client(GET) == END
-    assert wire.out.finished and not wire.out.forced
+    if is_handed_over:
+        wire.hand_over()
+    assert wire.app(END) + wire.client(GET) == (END if is_handed_over else END + GET)
+    assert (wire.out.finished, wire.out.forced) == (is_handed_over, False)
 
 
 @pytest.mark.parametrize("response", [b"", OK[:-1], EVENTS], ids=["none", "sized", "events"])

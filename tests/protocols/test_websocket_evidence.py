@@ -2,6 +2,7 @@
 
 import pytest
 
+from agent.base.pace import Turn
 from tests.protocols.chat import Chat
 from tests.support.dialects import SCRIPTS, UNKNOWN
 from tests.support.messages import ws_close
@@ -147,6 +148,54 @@ def test_the_close_keeps_clear_of_the_next_call_of_a_regular_client(pause, phase
         exchange(chat, 1, takes=0.1, pause=0)
         left = pause
     assert chat.verdict == "clean"
+
+
+def test_an_idle_client_takes_its_turn():
+    chat = Chat(SCRIPTS["trpc"])
+    chat.wire.gives_turns = False
+    chat.wire.wait(1)
+    chat.drain()
+    assert chat.wire.out.turn is Turn.TAKEN
+    assert chat.wire.wait(0.06) == ws_close()
+
+
+@pytest.mark.parametrize("order", ["end", "last_call"])
+def test_a_close_that_was_put_off_waits_for_another_order(order):
+    chat = Chat(SCRIPTS["trpc"])
+    chat.wire.gives_turns = False
+    chat.call(1)
+    chat.drain()
+    assert chat.wire.out.turn is Turn.PUT_OFF
+    chat.answer(1)
+    chat.feed_for(3)
+    assert (chat.wire.out.turn, chat.verdict) == (Turn.WANTED, "open")
+    getattr(chat.wire, order)()
+    assert (chat.wire.out.turn, chat.verdict) == (Turn.TAKEN, "clean")
+
+
+def test_a_turn_that_comes_during_the_next_call_lasts_until_its_answer():
+    chat = Chat(SCRIPTS["trpc"])
+    chat.wire.gives_turns = False
+    chat.call(1)
+    chat.drain()
+    chat.answer(1)
+    chat.wire.wait(1)
+    chat.call(2)
+    chat.wire.end()
+    chat.wire.wait(1)
+    assert chat.answer(2)
+    assert chat.wire.wait(0.06) == ws_close()
+
+
+def test_a_resume_takes_back_the_wish_for_a_turn():
+    chat = Chat(SCRIPTS["trpc"])
+    chat.wire.gives_turns = False
+    chat.call(1)
+    chat.drain()
+    chat.answer(1)
+    chat.wire.wait(1)
+    chat.wire.stay()
+    assert (chat.wire.out.turn, chat.verdict) == (Turn.TAKEN, "open")
 
 
 def test_a_call_that_crosses_the_close_is_unsure_but_a_heartbeat_is_not():

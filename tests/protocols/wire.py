@@ -3,6 +3,7 @@
 import random
 from dataclasses import replace
 
+from agent.base.pace import Turn
 from agent.protocols.editor import Editor
 from agent.protocols.goodbye import Terms
 from agent.protocols.sniffing import Sniffer
@@ -39,6 +40,7 @@ class Wire:
         self.tracker = Sniffer(self.context)
         self.editor = None
         self.to_client = self.to_app = b""
+        self.gives_turns = True  # Like a pacer with time to spare, it gives a turn as soon as one is wanted.
         self._split = split
 
     @property
@@ -94,6 +96,10 @@ class Wire:
     def is_left_to_app(self, last_chance=False):
         return self.editor.goodbye.is_left_to_app(self.now, last_chance)
 
+    def hand_over(self):
+        self.editor.hand_over(self.now)
+        return self._collect()
+
     def stay(self):
         self.withdraw()
         self.editor.stay(self.now)
@@ -109,6 +115,8 @@ class Wire:
     def agree(self, deadline=None, **settings):
         self.terms.settings = replace(self.terms.settings, **settings)
         self.terms.deadline = deadline or self.terms.deadline
+        if deadline:
+            self.terms.last_close_at = deadline - 2
 
     def wait(self, seconds):
         """Wakes the editor only when it asked for that."""
@@ -138,6 +146,8 @@ class Wire:
 
     def _collect(self):
         out, self.tracker = self.editor.out, self.editor.goodbye.tracker
+        if out.turn is Turn.WANTED and self.gives_turns:
+            self.editor.end(self.now)
         sent = b"".join(out.to_client)
         self.to_client += sent
         self.to_app += b"".join(out.to_app)

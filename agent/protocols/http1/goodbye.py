@@ -27,7 +27,6 @@ from agent.protocols.tracker import LostTrack, Opaque, Tracker
 
 UNAVAILABLE = b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\nConnection: close\r\n\r\n"
 _STATUS_AT = len(b"HTTP/1.1 ")
-_SESSIONS_END = 2.0  # seconds before the deadline, when the last streams are ended
 _Ending = stream_ending.Stage
 _ENDED_BY_CLOSE = Doubt(
     "a long response with no length and no chunks, which looks whole even if the app cut it short",
@@ -119,16 +118,17 @@ class Http1Goodbye(Goodbye[Http1]):
         has_no_known_end = isinstance(http.response, Body) and not isinstance(http.response, SizedBody)
         if not (has_no_known_end and request) or http.stream or http.unanswered:
             return False
-        is_endless = stream_rules.is_endless_response(
+        return stream_rules.is_endless_response(
             request.method == "GET", request.began_at, now, last_chance, self.terms
         )
-        if is_endless and self._stage is Stage.OPEN:
+
+    def hand_over(self) -> None:
+        if self._stage is Stage.OPEN:
             # Close the connection with this response. Its reader asks again at once, and must do so
             # elsewhere, because a stopping app would drop that request.
             self._stage, self._refusal_is_harmless = Stage.CLOSING, True
-        if is_endless and http.ends_by_close:
+        if self.tracker.ends_by_close:
             self.out.doubt = _ENDED_BY_CLOSE
-        return is_endless
 
     def advance(self, now: float) -> None:
         http = self.tracker
@@ -165,10 +165,12 @@ class Http1Goodbye(Goodbye[Http1]):
 
         Those must reach the instance that holds the session's stream, so they move only when it ends.
         """
-        is_needed = self.tracker.context.subscriptions.sessions and self.terms.deadline < math.inf
-        if not is_needed or self.terms.settings.stream_grace_time is not None:
+        if (
+            not self.tracker.context.subscriptions.sessions
+            or self.terms.settings.stream_grace_time is not None
+        ):
             return -math.inf
-        return self.terms.deadline - _SESSIONS_END
+        return self.terms.last_close_at
 
     def _refuse(self, request: bytes) -> None:
         http = self.tracker

@@ -14,6 +14,7 @@ sent a Close, or after `CLOSE_PATIENCE`, and cannot be taken back.
 import math
 from enum import Enum, auto
 
+from agent.base.pace import Turn
 from agent.protocols.goodbye import Goodbye, Output, QuietMoment, Terms
 from agent.protocols.websocket.frames import close_frame
 from agent.protocols.websocket.timing import EvidenceWait, ReplyWait, Timing, evidence_at
@@ -77,22 +78,18 @@ class WebSocketGoodbye(Goodbye[WebSocket]):
             self.out.to_client.append(data)
 
     def end(self, now: float) -> None:
-        if self._stage is not Stage.WATCHING:
-            return
-        self._stage = Stage.WAITING
-        reply_wait = self.terms.settings.ws_reply_wait
-        if reply_wait == "auto":
-            self._timing = EvidenceWait(self.tracker, self.terms, self._quiet, now)
-        else:
-            self._timing = ReplyWait(self.tracker, self.terms, self._quiet, now, reply_wait)
+        self._begin_waiting(now)
+        if self._stage is Stage.WAITING:
+            self._timing.take_turn(self.out, now)
 
     def last_call(self, now: float) -> None:
-        self.end(now)
+        self._begin_waiting(now)
         self._timing.last_call(now)
+        self.out.turn = Turn.TAKEN
 
     def stay(self) -> None:
         if self._stage in (Stage.WATCHING, Stage.WAITING):
-            self._stage, self._quiet = Stage.WATCHING, QuietMoment()
+            self._stage, self._quiet, self.out.turn = Stage.WATCHING, QuietMoment(), Turn.TAKEN
 
     def advance(self, now: float) -> None:
         self.wake_at = math.inf
@@ -108,19 +105,31 @@ class WebSocketGoodbye(Goodbye[WebSocket]):
     def app_ended(self, cuts: bool) -> None:
         super().app_ended(cuts and self._stage is not Stage.CLOSE_SENT)
 
+    def _begin_waiting(self, now: float) -> None:
+        if self._stage is not Stage.WATCHING:
+            return
+        self._stage = Stage.WAITING
+        reply_wait = self.terms.settings.ws_reply_wait
+        if reply_wait == "auto":
+            self._timing = EvidenceWait(self.tracker, self.terms, self._quiet, now)
+        else:
+            self._timing = ReplyWait(self.tracker, self.terms, self._quiet, now, reply_wait)
+
     def _wait_to_close(self, now: float) -> None:
         client, app = self.tracker.client, self.tracker.app
         if app.close_begun or client.close_begun:
             self._begin_handshake(Stage.PEER_CLOSING, now)
         elif now < (due_at := self._timing.due_at(now)):
             self.wake_at = due_at
+        elif not self._timing.has_turn(now):
+            self.out.turn = Turn.WANTED
         elif app.between_messages:
             self.out.to_client.append(close_frame(self.terms.settings.ws_close_code, masked=False))
             self._timing.note_close(self.out, now)
             self._begin_handshake(Stage.CLOSE_SENT, now)
 
     def _begin_handshake(self, stage: Stage, now: float) -> None:
-        self._stage, self._handshake_began_at = stage, now
+        self._stage, self._handshake_began_at, self.out.turn = stage, now, Turn.TAKEN
         self._give_up_at = self.terms.after(now, CLOSE_PATIENCE)
 
     def _wait_for_handshake(self, now: float) -> None:

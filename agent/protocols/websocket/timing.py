@@ -11,12 +11,15 @@ Evidence is about the calls made so far. A call that the client makes while our 
 lost all the same, so the Close also keeps clear of the moment when the next call is expected. That moment is
 predicted from the pause before the latest call. A client that calls back to back has no safe moment. It is
 left alone for as long as possible, since it may yet finish, and is then closed right behind an answer.
+
+A Close that waits loses its place in the drain's pace, so it needs another turn once it is due.
 """
 
 import math
 import sys
 
 from agent.base.doubt import Doubt
+from agent.base.pace import Turn
 from agent.protocols.goodbye import QUIET_MOMENT, QUIET_MOMENT_PATIENCE, Output, QuietMoment, Terms
 from agent.protocols.websocket.dialects.dialect import Dialect
 from agent.protocols.websocket.tracker import WebSocket
@@ -28,6 +31,8 @@ REST_OF_ANSWER_PATIENCE = 0.25
 ONE_WAY_PATIENCE = 10.0
 SHORTEST_PAUSE = 0.02  # A client that pauses for less than this between calls is calling back to back.
 NEXT_CALL_MARGIN = 0.25  # The next call may come this much earlier or later than expected.
+PROMPTLY = 0.1  # A Close that is due within this time of its order takes its turn, and any other puts it off.
+TURN_LASTS = 2.0  # A busy client's gaps are too short to fetch a turn in, so a turn lasts until the next gap.
 
 _HAND_OVER = "set DRAIN_WS_HANDOVER=true if the app closes its own WebSockets when it is told to stop"
 UNKNOWN_DIALECT = Doubt(
@@ -60,6 +65,12 @@ class Timing:
     def take_from_app(self, data: bytes, now: float) -> int:
         """Track `data` up to the first place where a Close may be due. Return how much that was."""
         raise NotImplementedError
+
+    def take_turn(self, out: Output, now: float) -> None:
+        """Record in `out` whether the order to close will be carried out promptly."""
+
+    def has_turn(self, now: float) -> bool:
+        return True
 
     def note_close(self, out: Output, now: float) -> None:
         """Record in `out` what the Close that is being sent may cost."""
@@ -114,6 +125,7 @@ class EvidenceWait(Timing):
     def __init__(self, tracker: WebSocket, terms: Terms, quiet: QuietMoment, now: float) -> None:
         super().__init__(tracker, terms, quiet, now)
         self._last_call_at: float | None = None
+        self._turn_ends_at = -math.inf
 
     def due_at(self, now: float) -> float:
         settled_at = evidence_at(self._tracker, self._terms)
@@ -132,7 +144,17 @@ class EvidenceWait(Timing):
         return min(on_evidence, best_gap, last_moment)
 
     def take_from_app(self, data: bytes, now: float) -> int:
-        return self._tracker.from_app_until(data, 0 if now >= self.due_at(now) else sys.maxsize)
+        may_close = self.has_turn(now) and now >= self.due_at(now)
+        return self._tracker.from_app_until(data, 0 if may_close else sys.maxsize)
+
+    def take_turn(self, out: Output, now: float) -> None:
+        if out.turn is Turn.WANTED or self.due_at(now) <= now + PROMPTLY:
+            out.turn, self._turn_ends_at = Turn.TAKEN, now + TURN_LASTS
+        else:
+            out.turn = Turn.PUT_OFF
+
+    def has_turn(self, now: float) -> bool:
+        return now < self._turn_ends_at or self._last_call_at is not None
 
     def last_call(self, now: float) -> None:
         if self._last_call_at is None:
