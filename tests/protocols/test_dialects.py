@@ -9,6 +9,7 @@ Phoenix and SignalR, which npm does not have, were written by hand.
 
 import base64
 import gc
+import itertools
 import json
 import random
 import tracemalloc
@@ -100,6 +101,26 @@ def test_batches_and_calls_from_the_app_are_counted():
     chat.app(f"[{chat.script.answer(2, '')},{chat.script.answer(1, '')}]".encode())
     assert chat.wire.tracker.waiting_for == "1 JSON-RPC call is open"
     chat.client(chat.script.answer(1, ""))
+    assert chat.open_calls == 0
+
+
+@pytest.mark.parametrize("version", ["", '"jsonrpc":"2.0",'])
+def test_a_call_and_its_answer_match_however_each_is_spelled(version):
+    chat = Chat(SCRIPTS["trpc"])
+    calls = ['{%s"id":7,"method":"query"}', '{"id":7,%s"method":"query"}', '{%s"method": "query", "id": 7}']
+    answers = ['{%s"id":7,"result":1}', '{"id":7,%s"error":{}}', '{%s"result": 1, "id": 7}']
+    for call, answer in itertools.product(calls, answers):
+        chat.client(call % version)
+        chat.app(answer.replace("7", '"7"') % version)
+        assert chat.open_calls == 1
+        chat.app(answer % version)
+        assert chat.open_calls == 0
+
+
+def test_a_trpc_subscription_with_a_number_as_its_id_is_no_call():
+    chat = Chat(SCRIPTS["trpc"])
+    chat.client('{"id":1,"method":"subscription","params":{"path":"tick"}}')
+    chat.client('{"id":1,"method":"subscription.stop"}')
     assert chat.open_calls == 0
 
 

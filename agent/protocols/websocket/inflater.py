@@ -45,13 +45,14 @@ class Inflater:
         except zlib.error:
             raise LostTrack from None
         self._allowance = allowance = allowance - len(text)
-        if self._shares_history and not self._keeps_stream:
-            self._remember(text)
+        if not self._keeps_stream:
+            if self._shares_history:
+                self._remember(text)
+            if ends_message and not self._keeps_stream:
+                self._stream = None
         # A sender may end its zlib stream, which is rare. The history is then lost.
-        if not allowance or (stream.eof and self._keeps_stream) or len(stream.unused_data) > _MOST_PADDING:
+        if not allowance or (stream.eof and (self._keeps_stream or len(stream.unused_data) > _MOST_PADDING)):
             raise LostTrack
-        if ends_message and not self._keeps_stream:
-            self._stream = None
         return text
 
     def _remember(self, text: bytes) -> None:

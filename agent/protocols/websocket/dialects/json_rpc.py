@@ -4,12 +4,19 @@ Either side may send a request, which has a `method` and an `id`. The answer has
 A request with no `id` is a notification. A batch is an array of requests or of answers.
 """
 
+import re
+
 from agent.protocols.tracker import LostTrack
 from agent.protocols.websocket.dialects.dialect import Dialect
 from agent.protocols.websocket.dialects.json_text import Members, value_of
 
 _TRPC_HEARTBEATS = (b"PING", b"PONG")
 _NEEDS_NO_ANSWER = ("connectionParams", "ping", "pong", "heartbeat")
+# Most libraries begin a message with a number as its id, and then say what it is. That needs no parser.
+_match_usual_start = re.compile(
+    rb'\{(?:"jsonrpc":"2\.0",|)"id":(\d{1,15}+),(?:"jsonrpc":"2\.0",|)'
+    rb'"(?:(result|error)":|method":"(?!subscription))'
+).match
 
 
 def opens_json_rpc(message: bytes) -> bool:
@@ -29,6 +36,14 @@ class JsonRpc(Dialect):
     name = "JSON-RPC"
 
     def read(self, message: bytes, from_client: bool, is_binary: bool) -> None:
+        if not (start := _match_usual_start(message)):
+            self._parse(message, from_client)
+        elif start[2]:
+            self.end_call(not from_client, int(start[1]))
+        else:
+            self.open_call(from_client, int(start[1]))
+
+    def _parse(self, message: bytes, from_client: bool) -> None:
         if message in _TRPC_HEARTBEATS:
             return
         value = value_of(message, _says_what_it_is)
