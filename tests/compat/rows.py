@@ -99,9 +99,6 @@ OLD_STREAM = Load("a stream, 16 s old", lead=16)
 WATCH = Load("a watch, 21 s old", lead=21)
 QUIET_STREAM = Load("a silent stream")
 PAGE = replace(BUSY, title="fetch and EventSource", lead=OLD_STREAM.lead)
-# Chromium, too, can fail a call that it starts in the instant that a GOAWAY arrives. With these calls the
-# GOAWAY follows one worker's request, more than half a second from any other's.
-PAGE_WITH_PAUSES = replace(CALLS, title=f"EventSource, and {CALLS.title}")
 TOOL_CALLS = Load("with short pauses", work_ms=40, pause_ms=200)
 IDLE = Load("idle")
 HEARTBEATS = Load("300 idle, with heartbeats", workers=300)
@@ -159,7 +156,7 @@ _ROWS = [
     Row("node-http2", NODE_2, SLOW_BUSY, NODE_APP),
     Row("node-http2-upload", NODE_UPLOAD, UPLOAD, NODE_APP),
     Row("curl-http2", CURL_2, CALLS, NODE_APP, tls=Tls.BALANCER),
-    Row("chromium-http2", CHROMIUM_2, PAGE_WITH_PAUSES, NODE_APP, tls=Tls.BALANCER, **INJECT),
+    Row("chromium-http2", CHROMIUM_2, PAGE, NODE_APP, tls=Tls.BALANCER, **INJECT),
     # gRPC and Connect
     Row("grpcio", GRPCIO, BUSY, GRPCIO_APP, graceful=True, **ENOUGH),
     Row(

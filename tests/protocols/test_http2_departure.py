@@ -106,6 +106,23 @@ def test_a_client_that_never_pauses_is_told_after_a_second_while_a_stream_is_ope
     assert [*wire.tracker.streams] == [stream]
 
 
+@pytest.mark.parametrize("calls_again", [True, False])
+def test_a_client_that_never_pauses_is_not_told_while_one_of_its_callers_is_between_calls(calls_again, wire):
+    connect(wire).client(ask(1) + ask(3))
+    wire.leave()
+    wire.client(ask(5))
+    wire.app(done(1) + done(3))
+    wire.client(ask(7) + ask(9))
+    stream = call_back_to_back(wire, 9, count=9, seconds=0.1)
+    wire.app(done(5))
+    assert wire.wait(0.3) == b"" and PING not in wire.to_client
+    if calls_again:
+        wire.client(ask(stream + 2))
+    else:
+        wire.wait(0.31)
+    assert wire.to_client.endswith(WARNING)
+
+
 def test_quick_calls_do_not_cost_a_slow_one_its_answer(wire):
     connect(wire).client(ask(1) + ask(3))
     wire.leave()

@@ -8,6 +8,10 @@ Many libraries instead fail every open request on any GOAWAY. For those the agen
 moment with no open stream, and checks with a PING that the client is really idle. httpx retries refused
 streams, so for it the agent makes a pause, by keeping new streams from the app.
 
+Chromium and Node let open requests finish, but fail one that they are just starting as a GOAWAY arrives. A
+client that never pauses starts one whenever an answer ends. So it gets its GOAWAY at a moment when it has as
+many streams open as ever, since every caller is then waiting.
+
     SERVING ─▶ WAITING ─▶ WARNED ─▶ CLOSING      a tolerant client, or one that never pauses
     WAITING ⇄ PROBING ─▶ WARNED or CLOSING       a client that needs a pause
     WAITING ─▶ REFUSING ─▶ CLOSING               httpx
@@ -32,6 +36,7 @@ REFUSAL_PATIENCE = 4.0  # httpx gives up on a request after 5 s.
 # A client that opens this many streams in this many seconds without a pause will probably never pause. It
 # would lose requests under a plain shutdown delay too, so it gets its GOAWAY without more waiting.
 BUSY_STREAMS, BUSY_TIME = 8, 1.0
+PEAK_PATIENCE = 0.5  # Requests that start at random times may never reach their peak again.
 
 _FAILS_ON_GOAWAY = Doubt(
     "a Java HTTP/2 client that never paused, and may have failed its open requests on the GOAWAY",
@@ -60,7 +65,8 @@ class Departure:
         self.pings_out = self.settings_out = 0
         self._since = self._acked_at = -math.inf  # The stage began and the last ack came at these times.
         self._late_at = self._busy_at = math.inf
-        self._first_new_stream = 0
+        self._gives_up_peak_at = math.inf
+        self._first_new_stream = self._most_open = self._last_open = 0
         self._old_streams: list[int] = []
         # During a pause, this holds the highest stream id so far and the time at which the pause began.
         self._pause: tuple[int, float] | None = None
@@ -75,7 +81,8 @@ class Departure:
             self._busy_at = self._terms.after(now, BUSY_TIME)
             self._first_new_stream = self._tracker.highest_stream + 1
             self._old_streams = [*self._tracker.streams, *self._tracker.answered_uploads]
-            self._pause = None
+            self._pause, self._gives_up_peak_at = None, math.inf
+            self._most_open = self._last_open = 0
 
     def stay(self) -> None:
         if self.stage in (Stage.WAITING, Stage.PROBING):
@@ -136,10 +143,16 @@ class Departure:
 
     def _wait(self, now: float) -> None:
         reaction = self._tracker.peer.reaction
+        # An answer that has ended in this very turn still counts, as the GOAWAY would arrive along with it.
+        now_open = len(self._tracker.streams)
+        in_use, self._last_open = max(now_open, self._last_open), now_open
+        self._most_open = max(self._most_open, now_open)
         if reaction is GoawayReaction.REPEATS_REFUSED:
             if (self._pause or self._will_not_pause(now)) and self._fix_last_stream():
                 self._enter(Stage.REFUSING, now)
-        elif reaction is GoawayReaction.TOLERANT or self._will_not_pause(now):
+        elif reaction is GoawayReaction.TOLERANT or (
+            self._will_not_pause(now) and self._is_peak(in_use, now)
+        ):
             self._warn(now)
         elif self._pause and reaction is GoawayReaction.NEEDS_NO_STREAM:
             self.close_now(now)
@@ -183,6 +196,11 @@ class Departure:
             old.pop()
         is_busy = new_streams >= BUSY_STREAMS and not old
         return self._reached(self._busy_at if is_busy else self._late_at, now)
+
+    def _is_peak(self, in_use: int, now: float) -> bool:
+        """Return True if the client has as many streams open as ever, or if that is not worth waiting for."""
+        self._gives_up_peak_at = min(self._gives_up_peak_at, now + PEAK_PATIENCE, self._late_at)
+        return in_use >= self._most_open or self._reached(self._gives_up_peak_at, now)
 
     def _would_finish(self, stream: int) -> bool:
         """Return True if this request is still open, and is not an endless stream or a long poll."""
