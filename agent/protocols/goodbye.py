@@ -57,6 +57,7 @@ class Output:
     awaits_reply: bool = False  # The client has been sent a goodbye that it must answer, and has not yet.
     turn: Turn = Turn.TAKEN  # With WANTED, the goodbye asks for the order to `end` once more.
     forced: bool = False  # Something was cut or refused.
+    why_forced: str | None = None  # This is for the log, if the connection's state would not show the cause.
     doubt: Doubt | None = None  # The connection was ended on a guess.
     undelivered: int = 0  # messages that the app sent too late
     # The relay sets this one. It is when the client had, or will probably have, all that it was sent so far.

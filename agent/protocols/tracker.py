@@ -9,6 +9,7 @@ connection changes protocol, as on a WebSocket upgrade, the tracker returns its 
 
 import sys
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
@@ -37,6 +38,7 @@ class Context:
     # The number of requests in each protocol. A Prometheus counter would cost as much as the tracking.
     requests: defaultdict[str, int] = field(default_factory=lambda: defaultdict(int))
     subscriptions: Subscriptions = field(default_factory=Subscriptions)
+    note_limit: Callable[[str], None] = lambda limit: None  # It counts and logs a limit by its name.
 
 
 class Request(NamedTuple):

@@ -97,7 +97,7 @@ class Connection(Forwarder):
 
     def describe(self) -> Description:
         method, path, began_at = self.tracker.oldest_request or (None, None, self.opened_at)
-        why = why_open(
+        why = (self.editor and self.editor.out.why_forced) or why_open(
             self.link, self.tracker, self.client.has_unsent(), bool(self.app.pending), self.owes_reply
         )
         return Description(

@@ -42,6 +42,7 @@ class TrafficPort:
             long_poll_paths=tuple(path.encode() for path in settings.long_poll_paths),
             recognise=port.protocol == "auto",
             moment=shared.moment,
+            note_limit=shared.note_limit,
         )
         self.room: WaitingRoom[Connection] = WaitingRoom(shared.loop, self._let_in)
         self.state = PortState(port.name, context, self.room, self._connect, self._wait_expired)

@@ -20,6 +20,8 @@ _UNPARSED = "The connection is relayed as raw TCP, so a drain cannot tell it to 
 # The log explains the first hit of each limit in these words.
 LIMITS = {
     "admin_connections": "The oldest connection to the admin port was closed. Check who keeps so many open",
+    "compressed_websockets": "Some cannot be read in full, so their drains are slower and may be unsure. "
+    "Add instances, or turn off the app's context takeover",
     "connections": "New clients must wait. Add instances, or raise DRAIN_MAX_CONNECTIONS and the file limit",
     "descriptors": "No file descriptor is left for new clients. Raise the hard limit (ulimit -Hn)",
     "handshakes": "A stalled TLS handshake was closed, because other clients were waiting for their turn",

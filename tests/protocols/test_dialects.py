@@ -18,6 +18,7 @@ from pathlib import Path
 
 import pytest
 
+from agent.protocols.tracker import Context
 from agent.protocols.websocket import inflater
 from agent.protocols.websocket.messages import END_BYTES, MAX_WHOLE_BYTES
 from tests.protocols.chat import Chat
@@ -227,6 +228,47 @@ def test_past_the_budget_a_compressed_socket_is_read_until_it_refers_to_forgotte
     chat.call(1, noise(2000))
     chat.call(2, noise(2000))
     assert chat.open_calls is None
+
+
+def past_the_budget(script, monkeypatch, *, with_call):
+    """A compressed socket whose app has just referred to text that the agent had to forget."""
+    monkeypatch.setattr(inflater, "MAX_KEPT_STREAMS", 0)
+    limits = []
+    chat = Chat(script, Wire(context=Context(note_limit=limits.append)), compressed=True)
+    chat.wire.wait(60)
+    if with_call:
+        chat.call(1)
+    chat.answer(98, noise(2000))
+    for padding in ("", noise(2000), noise(2000)):
+        chat.app(script.news.replace("tick", f"tick{padding}").replace('"data":1', f'"data":"{padding}"'))
+    assert limits == ["compressed_websockets"]
+    return chat
+
+
+@each_dialect
+@pytest.mark.parametrize("call_comes_first", [True, False])
+def test_past_the_budget_a_call_beside_a_feed_keeps_all_of_its_time(script, call_comes_first, monkeypatch):
+    chat = past_the_budget(script, monkeypatch, with_call=call_comes_first)
+    if not call_comes_first:
+        chat.call(1)
+    chat.drain()
+    chat.feed_for(13)
+    chat.wire.last_call()
+    chat.feed_for(5)
+    assert chat.answer(1)
+    chat.feed_for(1)
+    assert chat.verdict == "unsure"
+
+
+@each_dialect
+def test_past_the_budget_a_client_with_heartbeats_and_no_recent_call_leaves_at_once(script, monkeypatch):
+    chat = past_the_budget(script, monkeypatch, with_call=True)
+    for _ in range(21):
+        chat.feed_for(1)
+        chat.client(script.heartbeat[0])
+    chat.drain()
+    chat.wire.wait(0.06)
+    assert chat.verdict == "clean"
 
 
 @pytest.mark.parametrize(

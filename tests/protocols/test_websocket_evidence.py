@@ -63,6 +63,7 @@ def test_a_call_that_is_open_at_the_last_moment_is_counted(script):
     assert chat.verdict == "open"
     chat.wire.wait(0.02)
     assert chat.verdict == ("unsure" if script is SCRIPTS["phoenix"] else "forced")
+    assert ("call is open" in (chat.wire.out.why_forced or "")) == (chat.verdict == "forced")
 
 
 @pytest.mark.parametrize(("ends", "verdict"), [(True, "clean"), (False, "unsure")])

@@ -24,6 +24,10 @@ _MOST_PADDING = 16  # zlib holds on to whatever follows the end of its stream.
 _keepers: WeakSet["Inflater"] = WeakSet()
 
 
+class PastBudget(LostTrack):
+    """A message refers to text that had to be forgotten. The peer has done nothing unexpected."""
+
+
 class Inflater:
     __slots__ = ("__weakref__", "_allowance", "_history", "_keeps_stream", "_shares_history", "_stream")
 
@@ -43,7 +47,7 @@ class Inflater:
         try:
             text = stream.decompress(data + _MESSAGE_END if ends_message else data, allowance)
         except zlib.error:
-            raise LostTrack from None
+            raise (PastBudget if len(self._history) == SHORT_HISTORY else LostTrack)() from None
         self._allowance = allowance = allowance - len(text)
         if not self._keeps_stream:
             if self._shares_history:

@@ -169,7 +169,7 @@ class EvidenceWait(Timing):
         elif not dialect:
             out.doubt = UNKNOWN_DIALECT
         elif any(dialect.calls.values()):
-            out.forced = True
+            out.forced, out.why_forced = True, f"{tracker.waiting_for}, and DRAIN_TIMEOUT has run out"
         elif self._expects_answer(now):
             out.doubt = MAY_HAVE_NO_END
 

@@ -3,6 +3,9 @@
 Frames are always followed. Messages are read only while the socket may speak a known dialect, which the
 handshake or the client's first message decides. Any other socket is judged by its `Turns`, and so is one
 whose dialect meets something that it does not expect.
+
+The app's messages are the first to outgrow the budget for inflating, since feeds are long. The dialect then
+goes on with the client's, which still show when the last call was made.
 """
 
 import math
@@ -11,11 +14,11 @@ import sys
 from copy import copy
 
 from agent.protocols.handshake import Handshake
-from agent.protocols.tracker import Context, LostTrack, Moment, Opaque, Tracker
+from agent.protocols.tracker import Context, LostTrack, Opaque, Tracker
 from agent.protocols.websocket.dialects.dialect import Dialect
 from agent.protocols.websocket.dialects.table import dialect_of_first_message, dialect_of_handshake
 from agent.protocols.websocket.frames import FrameReader
-from agent.protocols.websocket.inflater import Inflater
+from agent.protocols.websocket.inflater import Inflater, PastBudget
 from agent.protocols.websocket.messages import MessageReader
 from agent.protocols.websocket.turns import Turns
 
@@ -29,6 +32,7 @@ class WebSocket(Tracker):
         "_app_messages",
         "_app_messages_when_asked",
         "_client_messages",
+        "_note_limit",
         "app",
         "asked_at",
         "client",
@@ -40,8 +44,9 @@ class WebSocket(Tracker):
     )
     protocol = "websocket"
 
-    def __init__(self, moment: Moment, handshake: Handshake) -> None:
-        self.moment = moment
+    def __init__(self, context: Context, handshake: Handshake) -> None:
+        moment = self.moment = context.moment
+        self._note_limit = context.note_limit
         self.opened_at = moment.now
         self.round_trip = 0.0
         self.client = FrameReader()
@@ -58,7 +63,7 @@ class WebSocket(Tracker):
 
     @classmethod
     def upgraded(cls, context: Context, handshake: Handshake) -> Tracker:
-        return Opaque() if handshake.unsent_body else cls(context.moment, handshake)
+        return Opaque() if handshake.unsent_body else cls(context, handshake)
 
     def from_client(self, data: bytes) -> None:
         client = self.client
@@ -71,8 +76,8 @@ class WebSocket(Tracker):
                 self.round_trip = min(self.moment.now - self.opened_at, LONGEST_ROUND_TRIP)
             try:
                 reader.feed(data, self.dialect.read if self.dialect else self._read_first_messages)
-            except LostTrack:
-                self._stop_reading()
+            except LostTrack as lost:
+                self._stop_reading(lost, from_client=True)
         if not self.dialect and client.messages != before:
             self.turns.client_sent(client.messages - before, self.moment.now)
 
@@ -80,14 +85,13 @@ class WebSocket(Tracker):
         app = self.app
         before = app.messages
         app.feed(data)
-        if not (dialect := self.dialect):
-            if app.messages != before:
-                self.turns.app_sent(app.messages - before, self.moment.now)
-        elif reader := self._app_messages:
+        if (dialect := self.dialect) and (reader := self._app_messages):
             try:
                 reader.feed(data, dialect.read)
-            except LostTrack:
-                self._stop_reading()
+            except LostTrack as lost:
+                self._stop_reading(lost, from_client=False)
+        elif app.messages != before:
+            self.turns.app_sent(app.messages - before, self.moment.now)
 
     def from_app_until(self, data: bytes, stop_after: int) -> int:
         """Track `data` until the app has sent `stop_after` whole messages. Return how much was tracked."""
@@ -139,7 +143,13 @@ class WebSocket(Tracker):
             self.turns = self.dialect.one_way
         self.dialect.read(message, from_client, is_binary)
 
-    def _stop_reading(self) -> None:
+    def _stop_reading(self, lost: LostTrack, from_client: bool) -> None:
+        if isinstance(lost, PastBudget):
+            self._note_limit("compressed_websockets")
+            if self.dialect and not from_client:
+                self._app_messages = None
+                self.dialect.miss_answers()
+                return
         if self.dialect:
             self.turns = Turns.after_confusion(self.moment.now)
         self.dialect = self._client_messages = self._app_messages = None

@@ -45,6 +45,10 @@ class Turns:
         turns.asked_at, turns._is_orderly, turns._questions, turns._answers = now, False, 1, 2
         return turns
 
+    def lose_order(self) -> None:
+        """Note that from now on any of the app's messages may be news, as from a feed."""
+        self._is_orderly, self._answers = False, self._answers + 2
+
     def client_sent(self, count: int, now: float) -> None:
         if not self._questions:
             # An app may greet its client once. More than that is a feed.

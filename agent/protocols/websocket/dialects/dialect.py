@@ -23,6 +23,7 @@ CallName = tuple[bool, object]
 class Dialect:
     __slots__ = (
         "_forgotten_at",
+        "_misses_answers",
         "_moment",
         "_uncertain",
         "answered_at",
@@ -42,6 +43,7 @@ class Dialect:
         self.missed_start = False  # If True, calls may have been made before the dialect could see them.
         self._uncertain: dict[CallName, float] = {}
         self._forgotten_at = -math.inf
+        self._misses_answers = False
         self._moment = moment
 
     def read(self, message: bytes, from_client: bool, is_binary: bool) -> None:
@@ -49,6 +51,9 @@ class Dialect:
 
     def open_call(self, by_client: bool, call_id: object, *, must_end: bool = True) -> None:
         """Record a call. Pass `must_end=False` for one that may turn out to be an endless stream."""
+        if self._misses_answers and must_end:
+            self.open_uncertain_call(call_id)
+            return
         name, calls = _name(by_client, call_id), self.calls
         if name in calls or len(calls) >= MAX_OPEN_CALLS:
             raise LostTrack
@@ -75,6 +80,14 @@ class Dialect:
             self.answered_at = self._moment.now
             if not record:
                 record.clear()  # This frees the dict's table, which an idle socket would otherwise keep.
+
+    def miss_answers(self) -> None:
+        """Go on with the client's messages alone. Any call may then have been answered, or not."""
+        self._misses_answers = True
+        self.one_way.lose_order()
+        if any(self.calls.values()):
+            self._forgotten_at = self._moment.now
+            self.calls = {name: False for name, must_end in self.calls.items() if not must_end}
 
     def note_one_way(self, from_client: bool) -> None:
         if from_client:
