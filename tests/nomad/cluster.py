@@ -60,13 +60,14 @@ class Cluster(Job):
         """Submit a job written without the agent: injected with these flags, or as it is for None."""
         text = PLAIN_JOB.read_text().replace("count = 2", f"count = {count}")
         text = text.replace("      config {", f"      {in_task}\n      config {{")
+        if not self.consul:
+            text = text.replace("tags = var.tags", 'tags = var.tags\n      provider = "nomad"')
+            text = text.replace('keyOrDefault \\"config\\" \\"\\"', "1")
         path = self.nomad.folder / "plain.nomad.hcl"
         path.write_text(text)
         if inject is not None:
-            own = [
-                f"CONSUL_HTTP_ADDR={self.consul.address}",
-                "DRAIN_REPORT_FILE=${NOMAD_ALLOC_DIR}/report.json",
-            ]
+            own = [f"CONSUL_HTTP_ADDR={self.consul.address}"] if self.consul else []
+            own.append("DRAIN_REPORT_FILE=${NOMAD_ALLOC_DIR}/report.json")
             path = self.nomad.injected(text, *(f"--set={each}" for each in own), *inject)
         name = version + "-${NOMAD_ALLOC_ID}"
         python, *arguments = app.command(
@@ -74,7 +75,8 @@ class Cluster(Job):
         )
         job = self.nomad.parse(path, python=python, arguments=arguments, tags=traefik_tags("web"))
         (group,) = job["TaskGroups"]
-        accept_old_consul(group)
+        if self.consul:
+            accept_old_consul(group)
         if change:
             change(group)
         self.nomad.api("POST", "/v1/jobs", {"Job": job})

@@ -154,6 +154,18 @@ def test_nomads_own_registry_keeps_its_check_and_needs_no_consul():
     )
 
 
+ADMIN_TAG = "drain_agent_admin_port=${NOMAD_HOST_PORT_drain}"
+
+
+@pytest.mark.parametrize(
+    ("canary_tags", "result"), [("[]", []), ('["canary"]', [ADMIN_TAG, "canary"])], ids=["none", "some"]
+)
+def test_nomads_own_registry_gets_the_admin_port_as_a_tag(canary_tags, result):
+    own = f'provider = "nomad"\ntags = ["a"]\ncanary_tags = {canary_tags}'
+    service = Injected(changed(DOCKER, 'name = "shop"', own)).service
+    assert (service.value("tags"), service.value("canary_tags")) == ([ADMIN_TAG, "a"], result)
+
+
 @pytest.mark.parametrize(
     ("own", "variables", "timeout", "of_agent", "of_app"),
     [
@@ -218,7 +230,10 @@ def test_a_network_and_a_service_in_the_task_move_into_the_group():
     job = Injected(OLD_STYLE)
     assert (job.ports["http"], job.app.first("config").value("ports")) == ({"to": "8080"}, ["http"])
     assert (job.app.first("service"), job.app.first("resources", "network")) == (None, None)
-    assert (job.service.text("name"), job.service.value("tags")) == ("${NOMAD_JOB_NAME}-app", ["a"])
+    assert (job.service.text("name"), job.service.value("tags")) == (
+        "${NOMAD_JOB_NAME}-app",
+        [ADMIN_TAG, "a"],
+    )
 
 
 def test_a_services_check_restart_moves_into_its_own_checks_and_not_the_agents():

@@ -49,6 +49,34 @@ def test_in_json_an_edit_is_refused_and_a_default_of_nomads_is_not(name):
     assert "the port's host_network was edited" in message
 
 
+@pytest.mark.parametrize(
+    "tags", ["", "tags = []", 'tags = ["a"]', 'tags = [\n"a",\n]', 'tags = split(",", "a")']
+)
+def test_a_tag_that_is_added_beside_ours_is_kept_or_refused(tags):
+    job = changed(DOCKER, 'name = "shop"', f'provider = "nomad"\n{tags}\nname = "shop"')
+    injected = Injected(job).text
+    assert uninject(injected).text == job
+    status, restored, message = run(
+        changed(injected, 'PORT_drain}"', 'PORT_drain}", "mine"'), name="uninject"
+    )
+    assert (status, restored, "tags was edited" in message) == (2, "", True)
+    if "a" in tags.removeprefix("tags"):
+        assert uninject(changed(injected, '"a"', '"mine"')).text == changed(job, '"a"', '"mine"')
+
+
+@pytest.mark.parametrize("tags", [None, [], ["a"]])
+def test_in_json_a_tag_that_is_added_beside_ours_is_kept_or_refused(tags):
+    job = json.loads(AS_SAVED["wrapped"])
+    job["Job"]["TaskGroups"][0]["Services"][0] |= {"Provider": "nomad", "Tags": tags}
+    text = json.dumps(job, indent=4) + "\n"
+    injected = Injected(text).text
+    assert uninject(injected).text == text
+    job = json.loads(injected)
+    job["Job"]["TaskGroups"][0]["Services"][0]["Tags"].append("mine")
+    status, restored, message = run(json.dumps(job), name="uninject")
+    assert '"mine"' in restored or (status == 2 and "tags was edited" in message)
+
+
 def test_the_notes_ask_for_the_longest_kill_timeout_that_is_written():
     job = in_task(DOCKER, 'kill_timeout = "40s"')
     assert "max_kill_timeout is 87s or more" in Injected(job).notes

@@ -139,6 +139,22 @@ def test_the_shipped_prometheus_configuration_finds_the_agent_and_validate_has_n
     assert ("ok " in checks, "warn " in checks) == (True, False), checks
 
 
+@pytest.mark.parametrize("job", ["injected", "shipped"])
+def test_prometheus_finds_the_agent_in_nomads_own_registry(job, cluster_without_consul, tmp_path):
+    cluster = cluster_without_consul
+    allocations = cluster.start_plain(count=1, inject=NO_HOLD) if job == "injected" else cluster.start()
+    config = yaml.safe_load((CONFIGS / "prometheus/nomad.yml").read_text())
+    agents = config["scrape_configs"][0]
+    agents["nomad_sd_configs"][0]["server"] = f"http://127.0.0.1:{cluster.nomad.port}"
+    expected = {f"127.0.0.1:{each.ports['drain']}": "web" for each in allocations}
+    with Prometheus(tmp_path, config | {"scrape_configs": [agents]}) as prometheus:
+        serving = 'drain_agent_phase{phase="serving"} == 1'
+        wait_until(lambda: len(prometheus.query(serving)) == len(expected), timeout=60)
+        assert {
+            address: each["app"] for address, each in prometheus.targets("drain-agent").items()
+        } == expected
+
+
 def test_the_port_answers_for_the_whole_of_the_tasks_shutdown_delay(cluster):
     (allocation,) = cluster.start_plain(count=1, in_task='shutdown_delay = "8s"')
     stopped_at = time.monotonic()

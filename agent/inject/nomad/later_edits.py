@@ -4,13 +4,15 @@ Restoring removes each block that `inject` added, with all that is in it. So thi
 restored form: outside the agent's tasks, every value that has gone must be one that `inject` writes.
 """
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 
 from agent.inject.nomad import tasks
 from agent.inject.nomad.hcl import Block
 from agent.inject.nomad.job import Expression, JobFile, Stanza
-from agent.inject.nomad.ports import ADMIN_LABEL
+from agent.inject.nomad.marks import UP_TO_HERE
+from agent.inject.nomad.ports import ADMIN_LABEL, ADMIN_PORT_KEY
 from agent.inject.refusal import RefusalError
 
 _NEVER_ADDED = ("task", "config", "transparent_proxy")
@@ -18,12 +20,16 @@ _NEVER_ADDED = ("task", "config", "transparent_proxy")
 _WRITTEN: dict[str, dict[str, str | None]] = {
     "check": {"type": "http", "path": "/readyz", "interval": "1s", "timeout": "1s"}
     | dict.fromkeys(("name", "port", "address_mode")),
-    "service": dict.fromkeys(("port", "task", "meta", "canary_meta")),
+    "service": dict.fromkeys(("port", "task", "meta", "canary_meta")) | {"tags": "[]"},
     "proxy": dict.fromkeys(("local_service_port", "local_service_address")),
     "port": {"static": "0"},
 }
 # Nomad's API fills these in, so a JSON job that has been through it has them in the added blocks too.
 _DEFAULTS = ("default", "auto", "host", "consul", "require_healthy")
+# This is the tag for Prometheus at the front of a list, as HCL or JSON has it once the blanks are gone.
+_OUR_TAG = rf"""["']{ADMIN_PORT_KEY}=[^"']*["']"""
+_MARK = re.escape("".join(UP_TO_HERE.split()))
+_OUR_TAG_IN_LIST = re.compile(rf"(?<=^\[){_OUR_TAG},?(?:{_MARK})?|^concat\(\[{_OUR_TAG}\],{_MARK}(.*)\)$")
 
 
 def refuse_to_lose(given: JobFile, original: JobFile) -> None:
@@ -46,7 +52,8 @@ def _values(parent: Stanza) -> Iterator[tuple[Stanza, str, str]]:
             yield block, "", ""
         for name, value in block.attributes.items() if block.kind not in _NEVER_ADDED else ():
             source = value.text if isinstance(value, Expression) else str(value)
-            yield block, name, block.text(name) or "".join(source.split())
+            text = block.text(name) or "".join(source.split())
+            yield block, name, _OUR_TAG_IN_LIST.sub(r"\1", text)
         yield from _values(block)
 
 

@@ -8,6 +8,7 @@ from agent.inject.nomad.job import Add, Change, Merge, Prepend, Set, Stanza, Val
 from agent.inject.nomad.routes import HELD_BY_THE_APP, Route, can_take_static
 from agent.inject.plan import AppPort
 
+ADMIN_PORT_KEY = "drain_agent_admin_port"
 ADMIN_LABEL = "drain"
 _CONSUL_PORT = 8500
 _LOOPBACK = "127.0.0.1"
@@ -70,15 +71,24 @@ def add_admin_port(group: Group, routes: list[Route], number: int) -> Iterator[C
     for proxy in group.transparent_proxies:
         yield Prepend(proxy, "exclude_inbound_ports", [str(number)])
         yield Prepend(proxy, "exclude_outbound_ports", [_CONSUL_PORT])
-    # Prometheus finds the agent by this key, as it finds one that registers its service itself.
     services = [each for route in routes for each in route.services] + group.stanza.all("service")
-    for service in [each for each in services if group.is_in_consul(each) and "address" not in each][:1]:
-        port = (
-            str(number) if is_on_the_allocations_address(service) else f"${{NOMAD_HOST_PORT_{ADMIN_LABEL}}}"
-        )
+    candidates = [each for each in services if "address" not in each]
+    if service := next(filter(group.is_in_consul, candidates), None) or next(iter(candidates), None):
+        yield from _tell_prometheus(group, service, number)
+
+
+def _tell_prometheus(group: Group, service: Stanza, number: int) -> Iterator[Change]:
+    """Prometheus finds the agent by its admin port, as it finds one that registers its service itself."""
+    port = str(number) if is_on_the_allocations_address(service) else f"${{NOMAD_HOST_PORT_{ADMIN_LABEL}}}"
+    if group.is_in_consul(service):
         for kind in ("meta", "canary_meta"):
             if kind == "meta" or kind in service or service.mapping(kind):
-                yield Merge(service, kind, {"drain_agent_admin_port": port})
+                yield Merge(service, kind, {ADMIN_PORT_KEY: port})
+        return
+    # Nomad's own registry keeps no metadata. A canary with no tags of its own has the usual ones.
+    yield Prepend(service, "tags", [f"{ADMIN_PORT_KEY}={port}"])
+    if service.value("canary_tags"):
+        yield Prepend(service, "canary_tags", [f"{ADMIN_PORT_KEY}={port}"])
 
 
 def is_on_the_allocations_address(service: Stanza) -> bool:
