@@ -1,5 +1,8 @@
 """A WebSocket that speaks a dialect, with calls, a feed, and now and then a message that is damaged."""
 
+from unittest import mock
+
+from agent.protocols.websocket import inflater
 from tests.protocols.chat import Chat
 from tests.support.dialects import SCRIPTS
 from tests.support.messages import ws_close
@@ -22,6 +25,11 @@ class DialectScene:
         return options[self._choices.pop() % len(options)] if self._choices else options[0]
 
     def play(self):
+        with mock.patch.object(inflater, "MAX_KEPT_STREAMS", self.pick(inflater.MAX_KEPT_STREAMS, 0)):
+            self._play()
+
+    def _play(self):
+        self.wire.gives_turns = self.pick(True, False)
         wire, script, may_damage = self.wire, self.chat.script, self.pick(False, True)
         steps = [
             *[self._call, self._answer, self._answer] * 3,
