@@ -70,7 +70,7 @@ def settings_of(variables: Mapping[str, str], on_nomad: bool = False) -> Setting
         elif name.endswith(("_LISTEN", "_APP_ADDRESS")):
             known[name] = str(_FIRST_STAND_IN_PORT + index)
         elif name.startswith("DRAIN_") and not _problem_with(name, value):
-            known[name] = value  # A path or a name reads the same whatever is filled in.
+            known[name] = value  # It is valid even with its placeholder, as a path or a name is.
     try:
         return _parse_once(tuple(known.items()))
     except SettingsError as error:

@@ -63,6 +63,10 @@ class Output:
     # The relay sets this one. It is when the client had, or will probably have, all that it was sent so far.
     delivered_at: float = -math.inf
 
+    def note_late_request(self) -> None:
+        self.forced = True
+        self.why_forced = "a request came after the goodbye, and was kept from the app"
+
 
 class OptionalSteps:
     """The defaults here suit a protocol whose connections all leave once they are told."""
@@ -114,7 +118,7 @@ class Goodbye(OptionalSteps, Generic[T]):
 
     def from_client(self, data: bytes, now: float) -> Successor | None:
         if self.out.finished:  # The answer could not be delivered, so the app must not act on this request.
-            self.out.forced = True
+            self.out.note_late_request()
             return None
         self.out.to_app.append(data)
         successor = self.tracker.from_client(data)

@@ -365,6 +365,7 @@ def test_a_check_that_crosses_the_fin_is_no_loss(crossing, forced):
     wire.leave()
     wire.wait(2)
     assert (wire.client(crossing), wire.out.forced) == (b"", forced)
+    assert ("came after the goodbye" in (wire.out.why_forced or "")) == forced
 
 
 @pytest.mark.parametrize("seed", range(10))

@@ -32,6 +32,7 @@ def test_a_request_that_crosses_the_goodbye_is_kept_from_the_app_and_counted(wit
     wire.app(b"hello\n")
     assert wire.leave() == toy.BYE
     assert (wire.client(b"late\n"), wire.out.forced) == (b"", True)
+    assert "came after the goodbye" in wire.out.why_forced
 
 
 def test_a_row_has_a_protocol_reached_by_an_upgrade(with_row, wire):

@@ -92,7 +92,8 @@ def _plan(
         # In a network of the group's own, 127.0.0.1 is not the node.
         consul_address="${attr.unique.network.ip-address}:8500" if group.has_own_network else None,
     )
-    # The stop signal is the launcher's business, and the agent's own must stay as it is.
+    # DRAIN_STOP_SIGNAL names the signal that stops the app. The launcher sends it, so it is set in the app's
+    # task and left out of the agent's.
     given = {name: text for name, text in options.variables.items() if name != "DRAIN_STOP_SIGNAL"}
     try:
         planned = plan(facts, replace(options, variables=given))

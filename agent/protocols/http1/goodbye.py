@@ -176,7 +176,8 @@ class Http1Goodbye(Goodbye[Http1]):
         http = self.tracker
         self._refusal_is_harmless |= not http.carries_traffic and http.is_check(request)
         is_harmless = self._refusal_is_harmless or self._stream_has_ended
-        self.out.forced |= bool(request.strip(b"\r\n")) and not is_harmless
+        if request.strip(b"\r\n") and not is_harmless:
+            self.out.note_late_request()
 
     def _close_when_idle(self, now: float) -> None:
         is_uploading = isinstance(self.tracker.request, Body) and not self._upload_rejected

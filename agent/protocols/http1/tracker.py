@@ -49,7 +49,9 @@ _match_line_ends = re.compile(rb"[\r\n]+").match
 # A named tuple would cost far more to make.
 Asked = tuple[bytes, bytes, float, Reader]
 _PLAIN = Reader.PLAIN
-# Returns the tracker for the protocol that an Upgrade field names, or None if that protocol is unknown.
+
+# A function of this type returns the tracker for the protocol that an Upgrade field names, or None if that
+# protocol is unknown.
 Upgrades = Callable[[bytes, Context, Handshake], Tracker | None]
 
 

@@ -135,7 +135,8 @@ class WebSocket(Tracker):
 
     def _read_first_messages(self, message: bytes, from_client: bool, is_binary: bool) -> None:
         if not self.dialect:
-            # The app's messages were not read until now, so that a plain feed costs nothing.
+            # The client's first message names the dialect. Until then the app's messages are skipped, which
+            # saves CPU on a socket that only pushes. Reading them cannot begin in the middle of one.
             if not (self.app.between_messages and (dialect := dialect_of_first_message(message))):
                 raise LostTrack
             self.dialect = dialect(self.moment)
