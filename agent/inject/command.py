@@ -37,8 +37,11 @@ def inject(argv: list[str]) -> int:
     )
     parser.add_argument(
         "--inspect",
+        action="append",
+        default=[],
         metavar="JSON",
-        help="for Nomad: what `docker image inspect` prints of the app's image, so that restarts drain too",
+        help="for Nomad: what `docker image inspect` prints of an app's image, so that restarts drain too; "
+        "may be repeated",
     )
     parser.add_argument(
         "--consul-identity",
@@ -63,7 +66,7 @@ def inject(argv: list[str]) -> int:
             return _rewrite(given.file, lambda platform, text: _name_ports(platform, text, given.app))
         asked = options.checked(given.image, given.app, given.transparent, given.set)
         asked = replace(asked, first_install=given.first_install, file=given.file)
-        asked = replace(asked, inspect=given.inspect, consul_identity=given.consul_identity)
+        asked = replace(asked, inspect=tuple(given.inspect), consul_identity=given.consul_identity)
         return _rewrite(given.file, lambda platform, text: platform.inject(text, asked))
     except RefusalError as refusal:
         return _refuse(refusal)

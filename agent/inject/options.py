@@ -21,7 +21,7 @@ class Options:
     transparent: bool = False
     variables: Mapping[str, str] = field(default_factory=dict)  # from --set, in the order given
     first_install: bool = False
-    inspect: str | None = None  # For Nomad: what `docker image inspect` prints of the apps' images.
+    inspect: tuple[str, ...] = ()  # For Nomad: what `docker image inspect` prints of the apps' images.
     consul_identity: bool = False  # For Nomad: the agent logs in to Consul with its workload identity.
     file: str = "-"  # The input's name, for the commands that a refusal prints.
 

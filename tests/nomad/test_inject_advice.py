@@ -18,6 +18,7 @@ from tests.nomad.samples import (
     DOCKER,
     DOCKER_ON_HOST,
     FROM_VARIABLES,
+    HTTP_CHECK,
     LONE,
     NO_COMMAND,
     OLD_STYLE,
@@ -91,6 +92,8 @@ PORT_IN_JSON = {"Networks": [{"DynamicPorts": [{"Label": "http"}]}]}
 TASK_IN_JSON = {"Name": "app", "Driver": "docker", "Config": {"image": "shop:1"}}
 JSON = json.dumps({"Job": {"TaskGroups": [{"Name": "web", **PORT_IN_JSON, "Tasks": [TASK_IN_JSON]}]}})
 OTHER_TASK = with_task(with_port(DOCKER, "side", 81), "other", 'env { A = "${NOMAD_PORT_side}" }')
+UNMAPPED = changed(RAW_EXEC, '"http" {}', '"http" { to = 81 }', HTTP_CHECK, "")
+SHARED_LABEL = with_task(OLD_STYLE, "other", 'resources {\nnetwork {\nport "http" {} # other\n}\n}')
 
 # test_files.py follows this advice, with Nomad's own command.
 FOR_NOMAD_TO_READ = {
@@ -217,6 +220,9 @@ ADVICE = [
         edit('"9s"', '"27s"'),
     ),
     refusal("kill_timeout cannot be read", in_task(DOCKER, 'kill_timeout = "soon"'), edit("soon", "30s")),
+    refusal("nothing maps port", UNMAPPED, edit("to = 81", "static = 81")),
+    refusal("nothing maps port", UNMAPPED, edit("to = 81", "")),
+    refusal("has that label too", SHARED_LABEL, edit('"http" {} # other', '"side" {}'), ["--app=app"]),
     refusal("port_map is computed", changed(OLD_STYLE, "8080", "1 + 1"), edit("1 + 1", "2")),
     refusal(
         "does not have the task's ${A}",
@@ -298,6 +304,19 @@ def test_following_the_advice_gives_a_job_and_the_message_goes(advice):
         text, flags = advice.follow(advice.text, advice.flags, printed.strip())
         status, _, messages = run(text, *flags)
         assert (status, advice.message in messages) == (0, False), messages
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        changed(RAW_EXEC, '"http" {}', '"http" { to = 81 }'),
+        in_task(UNMAPPED, 'env { PORT = "${NOMAD_HOST_PORT_http}" }'),
+        changed(UNMAPPED, "to = 81", "\nstatic = 81\nto = 81\n"),
+    ],
+    ids=["a check passes there", "the app is told", "both are the same"],
+)
+def test_an_unmapped_port_is_accepted_if_the_job_shows_that_the_app_is_on_the_nodes_port(text):
+    assert run(text)[0] == 0
 
 
 def test_no_message_is_missing_from_these_tests():

@@ -93,6 +93,11 @@ def test_with_its_image_inspected_a_task_runs_what_docker_would_have(own, image,
     assert job.env["DRAIN_HOLD"] == "20s"
 
 
+def test_each_inspect_flag_counts():
+    wanted, other = (["--inspect", inspection(name, Cmd=["shop"])] for name in ("shop:1", "cart:1"))
+    assert "drain-launcher" in Injected(NO_COMMAND, *wanted, *other).tasks
+
+
 def test_what_was_inspected_is_not_applied_to_another_image():
     first = Injected(NO_COMMAND, "--inspect", inspection(Cmd=["shop"])).text
     again = Injected(changed(first, '"shop:1"', '"shop:2"'))

@@ -30,7 +30,7 @@ def inject(text: str, options: Options) -> Result:
     for name in options.variables:
         if earlier.WIRING.fullmatch(name) and not name.endswith("APP_ADDRESS"):
             raise RefusalError(f"--set: {name} must match the job's ports.", "Leave it out: inject sets it.")
-    images = read_inspection(options.inspect) if options.inspect is not None else []
+    images = [image for inspection in options.inspect for image in read_inspection(inspection)]
     given = _open(text)
     original = _restored(given)
     requests = _requests(given, original, options)

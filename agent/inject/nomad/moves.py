@@ -20,6 +20,7 @@ def network_to_group(group: Group) -> Iterator[Change]:
     inner = group.config.mapping("port_map")
     ports = []
     for port in network.all("port"):
+        _refuse_a_shared_label(group, port)
         if not (number := inner.get(port.label, "0")) or not number.isdigit():
             raise group.refusal("the app's port_map is computed.", "Write its numbers out.")
         ports.append(
@@ -65,6 +66,17 @@ def check_restart_to_checks(services: list[Stanza]) -> Iterator[Change]:
                 )
             else:
                 yield Add(check, shared)
+
+
+def _refuse_a_shared_label(group: Group, port: Stanza) -> None:
+    """Two tasks may each declare a port of the same label, but a group's label must be its only one."""
+    for task in group.tasks:
+        network = task.first("resources", "network")
+        if task is not group.app and network and port.label in (each.label for each in network.all("port")):
+            raise group.refusal(
+                f'inject moves port "{port.label}" into the group, but "{task.label}" has that label too.',
+                f'In task "{task.label}", give the port another label.',
+            )
 
 
 def _refuse_the_tasks_variables(group: Group, service: Stanza) -> None:

@@ -21,6 +21,7 @@ def app_port(group: Group, route: Route) -> AppPort:
             f'Nomad has no variable for the port "{route.name}".', "Use a label like my_port."
         )
     if not group.has_own_network:
+        _refuse_an_unmapped_port(group, route)
         # On the node's network, this is the address at which clients have been reaching the app.
         # An env block knows a port by its label as written, dashes included.
         address = f"${{NOMAD_ADDR_{route.name}}}" if route.port else route.name
@@ -104,6 +105,22 @@ def _takes_static(group: Group, route: Route) -> bool:
     return route.is_static and can_take_static(group, route)
 
 
+def _refuse_an_unmapped_port(group: Group, route: Route) -> None:
+    """On the node's network, only Docker's port publishing leads from the node's port to `to`."""
+    if not route.port or (to := group.inner_number(route.name)) in (None, route.port.text("static")):
+        return
+    if group.driver == "docker" and group.known(group.config, "network_mode") != "host":
+        return
+    # An app that is told the node's port, or passes a check on it, does listen there.
+    label = variable_name(route.name).replace("_", "[-_]")
+    is_told = re.search(rf"NOMAD_(HOST_PORT|HOST_ADDR|ADDR)_{label}\b", group.app.source)
+    if not is_told and not any(service.all("check") for service in route.services):
+        raise group.refusal(
+            f'nothing maps port "{route.name}" to {to} on the node, so the app could listen on either.',
+            f"If it listens on {to}, write `static = {to}` instead of `to`. Otherwise remove `to`.",
+        )
+
+
 def _local_service_address(group: Group, route: Route) -> str | None:
     for service in route.services:
         host = group.known(service.first("connect", "sidecar_service", "proxy"), "local_service_address")
@@ -137,7 +154,7 @@ def _give_up_static(group: Group, route: Route, port: Stanza) -> Iterator[Change
             yield Set(service, "port", group.inner_number(route.name) or group.known(port, "static"))
     group.note(
         f'the static port of "{route.name}" now leads to the agent, which relays only TCP. '
-        'If UDP arrives there too, put "udp" in the label.'
+        'If UDP arrives there too, put "udp" in the label, and inject leaves the port alone.'
     )
 
 
@@ -149,7 +166,7 @@ def _say_who_stays_direct(group: Group, route: Route) -> None:
     if route.is_static and not _takes_static(group, route):
         group.note(
             f'the service moves from port "{route.name}" to a new, drained port "{_label(route)}". '
-            f'Clients that connect directly to "{route.name}" are not, since {HELD_BY_THE_APP}'
+            f'Clients that connect directly to "{route.name}" are not drained, since {HELD_BY_THE_APP}'
         )
     elif not route.services and not route.is_static:
         group.note(f'port "{route.name}" has no service. Send its clients to the new port "{_label(route)}".')

@@ -18,7 +18,8 @@ _OUTSIDE = "the service names a number on the node. Declare the port in the netw
 _MESH_ONLY = "transparent_proxy admits only the mesh. If clients use such a port, give it a Connect service."
 HELD_BY_THE_APP = (
     "the app itself holds the static port on the node. To drain its direct clients, "
-    'set `mode = "bridge"` in the group\'s network block, and remove any network_mode.'
+    'set `mode = "bridge"` in the group\'s network block, and remove any network_mode. '
+    "The app then no longer reaches the node as localhost."
 )
 
 

@@ -102,7 +102,8 @@ def _plan(
     if facts.is_single_instance:
         group.note(
             "it has one instance and no canary, so every update is an outage, and a drain makes that longer. "
-            "For no outage, set `count = 2`, or `canary = 1` in an update block."
+            "If two may run at once, set `count = 2`, or `canary = 1` in an update block."
+            + (" Its static port then needs a second node." if any(each.is_static for each in routes) else "")
         )
     for note in planned.notes:
         group.note(note)
