@@ -7,6 +7,7 @@ import pytest
 from agent.inject import kubernetes
 from agent.inject.kubernetes.hooks import SIGNAL_FOLDER
 from agent.inject.options import Options
+from tests.inject.inputs import ingress
 from tests.inject.manifests import (
     IMAGE,
     PROBE,
@@ -161,6 +162,30 @@ def test_an_app_that_listens_on_the_pods_address_is_reached_there(fields):
     assert result.env["DRAIN_APP_ADDRESS"] == "[$(POD_IP)]:8080"
     assert result.agent["env"].index(pod_address("POD_IP")) < 4
     assert "pod's address alone" in refusal(workload(container(**fields)), transparent=True)
+
+
+def test_the_pods_address_as_a_setting_is_refused_in_transparent_mode():
+    pod = workload(annotations={"app-address": "[$(POD_IP)]:8080"})
+    assert "DRAIN_APP_ADDRESS is the pod's address" in refusal(pod, transparent=True)
+
+
+def test_intercept_has_the_variables_that_its_settings_refer_to():
+    env = [{"name": "BASE", "value": "8080"}, {"name": "PORT", "value": "$(BASE)"}]
+    result = Injected(workload(container(env=env), annotations={"app-address": "$(PORT)"}), transparent=True)
+    names = [each["name"] for each in result.containers["drain-agent-intercept"]["env"]]
+    assert names.index("BASE") < names.index("PORT") < names.index("DRAIN_APP_ADDRESS")
+    assert "POD_NAME" not in names
+
+
+def test_a_policy_is_refused_before_the_user_is_told_to_roll_out_a_ports_name():
+    message = refusal(workload(container(port_name=None)), service(8080), ingress(8080))
+    assert "Add port 7710 beside 8080" in message
+
+
+def test_the_advice_for_a_headless_service_names_all_of_its_ports():
+    web = container()
+    web["ports"].append({"name": "grpc", "containerPort": 9000})
+    assert 'ports: "http,grpc"' in refusal(workload(web), service("http", "grpc", clusterIP="None"))
 
 
 def test_an_app_that_only_advertises_the_pods_address_can_be_transparent():

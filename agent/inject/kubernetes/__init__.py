@@ -26,6 +26,8 @@ def inject(text: str, options: Options) -> Result:
         try:
             outcome = wiring.add(workload, neighbours, _start_over(workload, earlier, options), earlier)
         except routes.UnnamedPortError as unnamed:
+            # Naming the port takes a rollout, so any other refusal must come before the user has made one.
+            inject(text, replace(options, first_install=True))
             raise commands.ways_to_name_ports(unnamed.cause, workloads, options) from None
         changes += outcome.service_changes
         if manifest.keep_if_unchanged(workload):
@@ -80,7 +82,7 @@ def name_ports(text: str, app: str | None) -> Result:
         for number in [route.number for route in found if not route.name]:
             port = port_names.give_name(record.Recorder(record.Record()), workload, container, number)
             notes.append(
-                f"{workload}: named port {number} {port['name']}. Roll this out, and then inject it."
+                f"{workload}: gave port {number} the name {port['name']}. Roll this out, and then inject it."
             )
     return Result(manifest.rewritten(), notes or ["Every port has a name already, so nothing changed."])
 

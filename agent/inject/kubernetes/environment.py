@@ -47,6 +47,21 @@ def for_agent(workload: Object, app: Fields, variables: Mapping[str, str]) -> li
     return list(env.values())
 
 
+def for_intercept(env: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Return the agent's variables that name its ports, and those that their values refer to."""
+    needed = {
+        each["name"] for each in env if each["name"].endswith(("LISTEN", "APP_ADDRESS", "_TRANSPARENT"))
+    }
+    for each in reversed(env):
+        if each["name"] in needed:
+            needed.update(_REFERENCE.findall(str(each.get("value"))))
+    return [each for each in env if each["name"] in needed]
+
+
+def names_pod_address(app: Fields, value: str) -> bool:
+    return bool({"POD_IP", *_pod_address_variables(app)}.intersection(_REFERENCE.findall(value)))
+
+
 def _pod_address_spellings(app: Fields) -> list[str]:
     """Return patterns for the ways in which the app's command line could name the pod's address."""
     names = [re.escape(name) for name in _pod_address_variables(app)]

@@ -153,13 +153,14 @@ def behind_services(workload: Object, routes: list[Route]) -> list[Route]:
         if not route.service_ports or not all(port.is_headless for port in route.service_ports)
     ]
     if not kept:
+        names = ",".join(route.name or str(route.number) for route in routes)
         raise RefusalError(
             f"{workload} is reached only through the headless {routes[0].service_ports[0].service}. "
             "Its clients connect to the app's own port, and so would bypass the agent.",
             "Use --transparent, or leave this workload out with the pod annotation "
             'drain-agent/inject: "false". '
             "If its clients find the port by its name, as an ingress does, "
-            f'add the pod annotation drain-agent/ports: "{routes[0].name or routes[0].number}"',
+            f'add the pod annotation drain-agent/ports: "{names}"',
         )
     return kept
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from agent.inject.kubernetes import hooks
+from agent.inject.kubernetes import environment, hooks
 from agent.inject.kubernetes.objects import Object
 from agent.inject.kubernetes.resources import Resources
 
@@ -51,7 +51,7 @@ def containers(
         "name": INTERCEPT,
         "image": image,
         "command": ["drain-agent-transparent", "intercept"],
-        "env": [each for each in env if each["name"].endswith(("LISTEN", "APP_ADDRESS", "_TRANSPARENT"))],
+        "env": environment.for_intercept(env),
         "resources": resources,
         "securityContext": _security(workload, "NET_ADMIN"),
     }

@@ -107,6 +107,7 @@ def add(workload: Object, neighbours: Neighbours, options: Options, earlier: Rec
 
     ports: list[dict[str, Any]] = [{"name": port_names.ADMIN, "containerPort": planned.admin_port}]
     if options.transparent:
+        _refuse_the_pods_address(workload, app, planned)
         outcome.notes.append(
             "Transparent mode needs NET_ADMIN and NET_RAW. If the namespace enforces a Pod Security level, "
             "set that to privileged."
@@ -222,6 +223,17 @@ def _app_ports(
     if not transparent and not meshes.has_consul and environment.may_bind_pod_address(app):
         return [AppPort(route.name, f"[$(POD_IP)]:{route.number}") for route in found]
     return [AppPort(route.name, route.number) for route in found]
+
+
+def _refuse_the_pods_address(workload: Object, app: Fields, planned: Plan) -> None:
+    """The agent would refuse to start with it, but only once Kubernetes has filled the address in."""
+    for name, value in planned.variables.items():
+        if name.endswith("APP_ADDRESS") and environment.names_pod_address(app, value):
+            raise RefusalError(
+                f"{workload}: {name} is the pod's address, and in transparent mode the agent can reach "
+                "the app only on loopback.",
+                "Let the app listen on 0.0.0.0, and remove that setting.",
+            )
 
 
 def _ports_in_use(workload: Object, neighbours: Neighbours, found: list[Route]) -> frozenset[int]:
