@@ -120,7 +120,8 @@ def _run(env_file: str | None, app_command: list[str]) -> int:
     loader = SettingsLoader(env_file)
     from agent.runtime.run import import_admin_server, run
 
-    if len(os.sched_getaffinity(0)) > 1:  # With only one core, traffic comes first and the admin port later.
+    # With only one core, the admin server is imported later, so that traffic can flow first.
+    if len(os.sched_getaffinity(0)) > 1:
         import_admin_server()
     try:
         settings = loader.result()

@@ -12,7 +12,8 @@ from agent.base.logs import Logger
 
 log = Logger(__name__)
 
-_PATIENCE = 0.25  # The event loop waits this long at most, so that the file is there before "drained" is.
+# The event loop waits at most this long for the write, so that the file exists before the phase is "drained".
+_PATIENCE = 0.25
 _NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 # Kubernetes keeps 4 KiB of a termination log, so each name may take this many bytes of JSON.
 _LONGEST_NAME = 256

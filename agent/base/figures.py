@@ -19,6 +19,6 @@ class TrafficFigures:
     buffered_bytes: int
     held: int  # connections that wait for the app now
     holds: Mapping[str, int]  # those that have waited, by how it ended: served, refused or abandoned
-    certificate_expiry: Mapping[str, float]  # in Unix time, for each port that ends TLS
+    certificate_expiry: Mapping[str, float]  # in Unix time, for each port that terminates TLS
     certificate_reload_failures: Mapping[str, int]
     handshake_failures: Mapping[str, int]

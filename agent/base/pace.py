@@ -4,7 +4,7 @@ from enum import Enum, auto
 
 
 class Pace(Enum):
-    NEVER = auto()  # It needs no paced order, because it leaves once it is told.
+    NEVER = auto()  # The connection closes once it is told to leave, so the pacer need not time its close.
     SOCKET = auto()  # It stays open for good, but has a goodbye of its own, as a WebSocket does.
     STREAM = auto()  # It carries a response that may never end, to which DRAIN_STREAM_GRACE applies.
     OPAQUE = auto()  # It is raw TCP. The agent has no goodbye for it, but the app may have one.

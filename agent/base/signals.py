@@ -22,7 +22,7 @@ _OWN_WRITES = {signal.SIGPIPE, signal.SIGXFSZ}  # Python ignores these, and rest
 _LEFT_TO_THE_KERNEL = _FAULTS | {signal.SIGTSTP}
 
 HANDLED = {*signal.valid_signals()} - {signal.SIGKILL, signal.SIGSTOP} - _LEFT_TO_THE_KERNEL - _OWN_WRITES
-# The agent must catch its stop signal, and must not get it in the ordinary course of things.
+# The agent must be able to catch its stop signal. SIGCHLD is left out, because any child's exit sends it.
 STOP_SIGNALS = HANDLED - {signal.SIGCHLD}
 
 

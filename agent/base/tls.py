@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, NoReturn
 from agent.base.certificate import validity, validity_of_any
 
 TlsField = Literal["cert", "key", "client_ca"]
-# An app may accept these by ALPN. One that names none is taken to speak the last.
+# An app may accept these protocols by ALPN. An app that picks none is assumed to speak HTTP/1.1.
 ALPN_CHOICES = ("h2", "http/1.1")
 
 

@@ -38,7 +38,8 @@ class SettingsLoader:
 
 
 def _load_and_exit(env_file: str | None, writer: int) -> NoReturn:
-    os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"  # It would search every installed package for them.
+    # Otherwise pydantic would search every installed package for plugins.
+    os.environ["PYDANTIC_DISABLE_PLUGINS"] = "1"
     try:
         try:
             answer = pickle.dumps(load_settings(env_file))

@@ -39,7 +39,7 @@ def load_settings(
     settings = replace(
         settings,
         nomad_alloc_id=unquote(environ.get("NOMAD_ALLOC_ID", "")) or None,
-        # Each run of a periodic or dispatched job has a name of its own.
+        # The parent job comes first, because each run of a periodic or dispatched job has its own name.
         nomad_job=environ.get("NOMAD_JOB_PARENT_ID") or environ.get("NOMAD_JOB_NAME"),
     )
     conflicts = list(rules.conflicts(settings, written))
@@ -48,7 +48,7 @@ def load_settings(
         conflicts += machine_problems(settings)
         consul_problems += consul_file_problems(consul)
     problems += invalid.values()
-    # A value that was refused has fallen back to its default, and a conflict with that is not the user's.
+    # An invalid value falls back to its default. A conflict with that default is not the user's mistake.
     problems += [problem for problem in conflicts if not any(name in problem for name in invalid)]
     warnings = unknown_variable_warnings(environ, VARIABLE_NAMES)
     if problems or consul_problems:

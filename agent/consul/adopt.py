@@ -62,7 +62,8 @@ class Adopter(Reconciler):
         await self._read([self._prefix], lambda found: found.service.id.startswith(self._prefix))
         if new := self._services.keys() - known:
             log.info("adopted Nomad's services", services=sorted(self._services[id_].name for id_ in new))
-        elif not known and self._ready:  # A task's services appear only once it runs.
+        elif not known and self._ready:
+            # The warning waits until the app is ready, because a task's services appear only once it runs.
             self._warn_of_none("none is registered, or the token may not read it")
         self._forget_replaced()
         return await all_of(self._converge(found) for found in self._local.values())

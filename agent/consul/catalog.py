@@ -93,7 +93,7 @@ class CatalogEntry:
         except ConsulError as error:
             self._faults.report(self, error.headline, str(error))
             self._failures += 1
-            # A fleet must not keep up the pressure on servers that are in trouble.
+            # Back off, so that many agents do not keep up the load on Consul servers that are in trouble.
             return max(backoff(self._failures), self._next_pause())
         self._failures, self._index = 0, listing.index
         if state is not self.state or not self.is_fresh:
@@ -120,7 +120,8 @@ class CatalogEntry:
         return listing.index < self._index and not listing.offered_on.get(self._node or "")
 
     async def _judge(self, listing: Listing, token: int) -> CatalogState:
-        # Ids are unique only within a node. Nomad's, whose node may be unknown, are unique everywhere.
+        # A service id is unique only within a node. The node of one of Nomad's services may be unknown, but
+        # Nomad's ids are unique everywhere, so the node that lists the id is the right one.
         self._node = self._node or next(iter(listing.offered_on), None)
         if self._node in listing.offered_on:
             self._shown_to_token = token

@@ -206,7 +206,7 @@ def _service_from(record: dict[str, Any]) -> Service:
 
 
 def _registration_from(service: Service, checks: dict[str, Any]) -> Registration:
-    # Enterprise versions put the namespace in the keys.
+    # Consul Enterprise puts the namespace in the keys of `checks`, so each check's CheckID is used instead.
     own = {check["CheckID"]: check for check in checks.values() if check["ServiceID"] == service.id}
     relevant = [*own.values(), *(check for check in checks.values() if not check["ServiceID"])]
     return Registration(

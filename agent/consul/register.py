@@ -60,7 +60,8 @@ class Registrar(Reconciler):
             self._reached.pop(service.id, None)
         self._observe(service.id, "registered", status is not None)
         if status is None:
-            if found is None:  # If it turns up, this write made it, whatever the reply was.
+            # Note the token first. If the service appears later, this write made it, whatever the reply was.
+            if found is None:
                 self._registered_with[service.id] = self._client.refresh_token()
             await self._write(self._register(service))
             self._reached[service.id] = "registered"
@@ -97,7 +98,7 @@ class Registrar(Reconciler):
         return gone
 
     async def _fail(self, service: Service) -> bool:
-        # This is tried before the read only once, so that its failure cannot block deregistering.
+        # `_reconcile` tries this before its read only once, so that an error here cannot block deregistering.
         self._may_be_passing.discard(service.id)
         await self._write(self._client.fail_check(service, "draining" if self._withdrawn else "not ready"))
         return True

@@ -52,7 +52,7 @@ class Repeater:
             try:
                 pause = await self._step()
             except Exception:
-                # Without its heartbeat a healthy instance would drop out of Consul.
+                # The loop must go on: without its heartbeat a healthy instance would drop out of Consul.
                 if not self._crashed:
                     log.exception("unexpected error while talking to Consul; trying again")
                 self._crashed, pause = True, MAX_BACKOFF

@@ -32,7 +32,8 @@ class Commands:
 
     def publish_state(self) -> None:
         lifecycle = self._lifecycle
-        # A stop signal ends an operator's drain, because a preStop hook asks for one before every restart.
+        # After a stop signal, an operator's drain is not saved for the next agent, because a preStop hook
+        # asks for such a drain before every restart.
         with self._logging_failure():
             self.directory.remember_operator(Caller.OPERATOR in lifecycle.callers and not lifecycle.final)
         with self._logging_failure():

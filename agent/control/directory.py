@@ -44,7 +44,8 @@ class ControlDirectory:
             self._keep(files.HANDOVER, fifo=True)
             self.show("starting", final=False)
             self._commands = self._create(files.COMMANDS, self._writers_mode, fifo=True)
-            # The launcher writes this file and then its command, so in this order we cannot miss both.
+            # The launcher writes this file and then sends its command. The agent opens the command FIFO and
+            # then checks this file, so it sees at least one of the two.
             self.drained_by_launcher = os.stat(files.HOLD, dir_fd=self._directory).st_size > 0
         except OSError as error:
             raise self._unusable(error.strerror) from None
@@ -125,7 +126,8 @@ class ControlDirectory:
         )
 
     def _open_directory(self) -> None:
-        # An allocation's tasks run as different users, and its own directory keeps strangers out.
+        # Inside a Nomad allocation, any user may give commands, because its tasks run as different users. The
+        # allocation's own directory keeps strangers out.
         allocation = os.environ.get("NOMAD_ALLOC_DIR")
         shared = bool(allocation) and os.path.abspath(self.path).startswith(
             os.path.join(allocation or "", "")
@@ -142,7 +144,7 @@ class ControlDirectory:
             fcntl.flock(self._directory, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise self._unusable("another agent is using it") from None
-        # Elsewhere, whoever may write to the directory may give commands.
+        # Outside a Nomad allocation, whoever may write to the directory may give commands.
         writers = info.st_mode & (stat.S_IWGRP | stat.S_IWOTH)
         self._writers_mode = 0o666 if shared else 0o600 | writers | writers << 1
 

@@ -78,7 +78,7 @@ class _Agent:
         """Wait for the agent to close the FIFO, but do not read it: any lines in it are for launchers."""
         closing = select.poll()
         closing.register(self._draining, select.POLLHUP)
-        # A FIFO that was already closed when we opened it never reports that.
+        # `poll` never reports a close that came before we opened the FIFO, so the state is checked too.
         while b"drained" not in self.state and not closing.poll(_RECHECK_MS):
             if not self.send(b""):
                 return
@@ -91,7 +91,7 @@ def _drain(directory: str) -> str:
     agent.send(b"drain operator")
     agent.wait_until_drained()
     if b"drained" not in agent.state:
-        time.sleep(_POLL)  # A dying process closes its files one by one.
+        time.sleep(_POLL)  # A dying agent closes its files one by one, so wait before testing for it.
         if not agent.send(b""):  # If it still lives, it was resumed the moment that it was drained.
             raise CommandError("the agent ended before it was drained")
     return "drained"

@@ -112,7 +112,8 @@ class Drains:
         if report is None:
             await asyncio.sleep(MISSED_DELAY)
         if self._is_stopping:
-            await asyncio.Future()  # the debt stays on the roster, in case no other replica runs
+            # Wait forever, so that `roster.py` saves this debt in case no other replica runs.
+            await asyncio.Future()
         outcome = report.outcome if report else "missed"
         reason = {"clean": events.DRAINED, "forced": events.DRAIN_FORCED}.get(outcome, events.REPORT_MISSED)
         is_warning = report is None or outcome != "clean" or report.was_bypassed

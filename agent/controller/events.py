@@ -21,7 +21,8 @@ log = Logger(__name__)
 DRAINED, DRAIN_FORCED, REPORT_MISSED, NOT_INJECTED = "Drained", "DrainForced", "ReportMissed", "NotInjected"
 _LONGEST_MESSAGE = 1024
 _CALLS_AT_ONCE = 8
-# Together these stay well inside the hour for which a cluster keeps an Event, and so refuses a second one.
+# These pauses add up to well under an hour. A cluster keeps an Event for that long, and refuses a duplicate
+# only while it still has the first.
 _RETRY_PAUSES = (0.2, 1, 2, 5, 10, *[30] * 20)
 
 

@@ -50,11 +50,13 @@ class Injector:
             recorded, original = record.read(copy(pod)), uninject_pod(pod)
         except RefusalError:  # Another webhook has changed the pod since.
             return ""
-        if not recorded or recorded.named:  # The webhook did not wire this pod, and cannot repeat what did.
+        # The webhook did not add this pod's agent, and cannot repeat the `inject` run that did.
+        if not recorded or recorded.named:
             return ""
         options = replace(self._options, app=recorded.app, transparent=recorded.transparent)
         problem = _refusal(original, options, self._around(pod))
-        # What is refused with nothing around it comes from changes to the pod itself, such as a mesh's.
+        # A refusal that also comes without any Service or policy is not reported. Its cause is a change to
+        # the pod itself, such as one that a mesh made.
         return problem if problem and problem != _refusal(original, options, []) else ""
 
     def _around(self, pod: Json) -> list[Json]:

@@ -20,8 +20,8 @@ log = Logger(__name__)
 
 KEY = "pods.jsonl.gz"
 _SAVE_EVERY = 10.0
-# A replica that stops saves last, and lists the drains that it left to the others. They must be struck off
-# before their Events expire.
+# A stopping replica is the last to save, and its roster lists the drains that it left to the other replicas.
+# This regular rewrite must remove those drains before their Events expire.
 _REWRITE_EVERY = 300.0
 
 
@@ -70,7 +70,7 @@ class Roster:
 
 
 def _encode(debts: list[Debt]) -> str:
-    # One line for each, so that this thread lets admissions run in between.
+    # Each debt is encoded as a line of its own, so that this thread lets admission requests run in between.
     return base64.b64encode(gzip.compress("\n".join(map(json.dumps, debts)).encode(), 6, mtime=0)).decode()
 
 

@@ -111,7 +111,7 @@ def plan(facts: Facts, asked: Options) -> Plan:
     timeout = _timeout(facts, unhurried.min_delay)
     if timeout != _DEFAULT_TIMEOUT or facts.platform is Platform.KUBERNETES:
         chosen |= _written({"DRAIN_TIMEOUT": timeout})
-    # A timeout that the platform fills in later is planned for as if it were ours.
+    # If the platform fills in DRAIN_TIMEOUT later, its value is unknown, so the plan uses `timeout` instead.
     is_unknown = is_filled_in_later(given.get("DRAIN_TIMEOUT", ""))
     settings = read(chosen | given | (_written({"DRAIN_TIMEOUT": timeout}) if is_unknown else {}))
     if settings.transparent != asked.transparent:
@@ -181,7 +181,8 @@ def _platform_variables(facts: Facts) -> dict[str, str]:
             {"DRAIN_APP_CHECK_INTERVAL": check.interval, "DRAIN_APP_CHECK_TIMEOUT": check.timeout}
         )
     if facts.platform is Platform.KUBERNETES:
-        # What the agent cannot end needs the app's own shutdown, and that needs the time that it had.
+        # Connections that the agent cannot end need the app's own shutdown. They are handed over as early as
+        # possible, so that this shutdown keeps the time that it had without the agent.
         variables |= {"DRAIN_HANDOVER": "0s", "DRAIN_REPORT_FILE": "/dev/termination-log"}
     elif not facts.uses_consul:
         variables["DRAIN_CONSUL_MODE"] = "off"

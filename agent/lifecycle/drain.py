@@ -194,7 +194,8 @@ class Drain:
         if now >= self.deadline - timing.last_stretch(self._settings):
             self._note_long_wait()
         plan.stage, connections = handover.Stage.DONE, self._traffic.open_connections
-        # The agent cannot judge how the app ends raw TCP. It can see a response or a WebSocket being cut.
+        # When the app ends raw TCP, that never counts as forced, because the agent cannot judge it. The agent
+        # can still see a response or a WebSocket being cut, so those are not in this set.
         self._left_to_the_app = {each for each in connections if each.pace is Pace.OPAQUE}
         self.tally.note_handover(len(connections))
         for connection in list(connections):

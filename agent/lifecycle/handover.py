@@ -13,8 +13,9 @@ from agent.lifecycle import timing
 from agent.lifecycle.interfaces import Traffic
 
 _APP_NEEDS = 0.15  # With less time than this, an app could not even react to its signal.
-_LOOK_AGAIN = 0.1  # No event says that a raw TCP call has been answered, or that a response has grown old.
-_AFTER_A_CLOSE = 0.02  # Looking walks through the connections, so it is not done for every close.
+# The agent polls this often, as no event says that a raw TCP call was answered or a response has grown old.
+_LOOK_AGAIN = 0.1
+_AFTER_A_CLOSE = 0.02  # A check walks through the connections, so closes within this time share one check.
 
 
 class Stage(Enum):

@@ -32,8 +32,8 @@ SLOWEST_RATE = 100.0  # orders a second
 DEPENDABLE_RATE = 1000.0
 _REPLY_IS_LATE_AFTER = 0.25
 _MOST_LATE_REPLIES = 100
-# Those that ask for a turn have waited already. This many may go ahead of the pace, which is too few to
-# trouble the other instances, and keeps a small drain from waiting twice.
+# WebSockets that ask for another turn have waited already, so this many may close ahead of the pace. That is
+# too few to trouble the other instances, and keeps a small drain from waiting twice.
 SPARE_TURNS = 250
 _TICK = 0.01
 

@@ -33,7 +33,8 @@ class Shedding:
         self._last_traffic_at = clock.time()
         self._newcomers: dict[OpenConnection, Timer] = {}
         self.pacer = Pacer(clock, settings, deadline, on_last_moment)
-        # HTTP clients are told at once and reconnect first, which reveals a late load balancer.
+        # The paced closes wait at first. HTTP clients are told to leave at once, so they reconnect first and
+        # show whether a load balancer still routes here.
         self.pacer.pause_until(clock.time() + settings.quiet)
 
     def start(self) -> None:

@@ -6,7 +6,7 @@ UNKNOWN_CALLER = b"PROXY UNKNOWN\r\n"
 
 _PROXY_V1, _PROXY_V1_MAX_BYTES = b"PROXY ", 107
 _PROXY_V2, _PROXY_V2_FIXED_BYTES = b"\r\n\r\n\0\r\nQUIT\n", 16
-# A header of either version begins with two of these bytes, of which only one may have come so far.
+# A version 1 header begins with "PR", and version 2 with CR LF. Only the first byte may have come so far.
 _PROXY_STARTS = (b"P", b"PR", b"\r", b"\r\n")
 
 

@@ -87,7 +87,8 @@ class Connection(Forwarder):
         self._departure: Departure | None = None  # This is set if the client closed with requests open.
         self._told_to_leave = False
         self._pace: Pace | None = None  # This is the pace that the lifecycle last saw.
-        self._finished_at: float | None = None  # Once the client is sent no more: when bytes last moved.
+        # This is None while the client may still be sent more. After that, it is when bytes last moved.
+        self._finished_at: float | None = None
 
     # The lifecycle and the server call these.
 
@@ -225,7 +226,9 @@ class Connection(Forwarder):
         cuts = (aborted or tracker.unfinished) and (not client.ended or reset) and not client.broken
         if self.editor or (self._told_to_leave and has_open_call(self.tracker) and not client.ended):
             self._edit(lambda editor, now: editor.goodbye.app_ended(cuts))
-        elif cuts:  # A drain that begins before the client closes counts this, as when a wrapped app crashes.
+        elif cuts:
+            # Mark the cut even outside a drain. A drain that begins before the client closes then counts it,
+            # as when a wrapped app crashes.
             self.link.worsen(Outcome.FORCED)
         if aborted:
             self.handle(Event.ABORTED)

@@ -94,7 +94,8 @@ class Connector:
     def _route(self, client: Socket, peer: Any) -> tuple[int, Any, str | None]:
         """Return the address family, the app's address, and the source address to bind, if any."""
         if self._transparent:
-            # Connect to loopback. On the address that the client used, the ports could collide with its own.
+            # Connect to loopback. At the address that the client used, this connection could get the same
+            # addresses and ports as the client's own connection.
             source = plain_host(peer[0])
             source = _LINK_LOCAL_STAND_IN if source.startswith(_LINK_LOCAL) else source
             family = _family_of(source)
@@ -137,7 +138,8 @@ class PendingConnect:
         self._on_failure = on_failure
         self._began_at = monotonic()
         self._over = False
-        if sock.family == socket.AF_UNIX:  # With a full queue this fails at once, so it has to be retried.
+        # A connect to a Unix socket with a full queue fails at once, so it has to be retried.
+        if sock.family == socket.AF_UNIX:
             timers.wake_by(self, self._began_at)
         else:
             poller.watch(sock.fileno(), self, EPOLLOUT)

@@ -170,7 +170,8 @@ class TrafficPort:
     def _wait_expired(self, connection: Connection) -> None:
         if not isinstance(handshake := connection.attempt, ClientHandshake):
             self._stop_holding(connection)
-        elif (left := HANDSHAKE_TIMEOUT - handshake.seconds_waited) > 0:  # The delay was the agent's own.
+        elif (left := HANDSHAKE_TIMEOUT - handshake.seconds_waited) > 0:
+            # The agent itself caused part of the delay, so the client gets the rest of its time.
             connection.link.wait_until(self._shared.moment.now + left)
             self._shared.timers.wake_by(connection, connection.link.deadline)
         else:

@@ -103,7 +103,8 @@ class Side:
         """Handle a small message inline, since each Python call adds about 1% to the cost of a request."""
         shared = self._shared
         over_budget, fast = shared.buffers.over_budget, self._fast_event
-        if over_budget or (events != fast and events != fast | EPOLLHUP):  # A read will show a hang-up.
+        # EPOLLHUP does not need the slow path, because the read below will show the hang-up.
+        if over_budget or (events != fast and events != fast | EPOLLHUP):
             self._slow_path(events)
             return
         try:
@@ -160,7 +161,8 @@ class Side:
         self.on_ready(EPOLLIN)
         if self._fast_event == EPOLLIN:
             self.on_ready(EPOLLIN)
-        if client.sock and (client.writable or client.pending):  # No FIN was sent to push the bytes out.
+        # If no FIN was sent, nothing has pushed the corked bytes out, so remove the cork.
+        if client.sock and (client.writable or client.pending):
             client.sock.setsockopt(IPPROTO_TCP, TCP_CORK, False)
 
     def _slow_path(self, events: int) -> None:
@@ -249,7 +251,8 @@ class Side:
         except OSError as error:
             self._read_failed(error)
             return
-        if not count:  # This is the end, or TCP's urgent byte, which only a plain read steps over.
+        # Either the input has ended, or TCP's urgent byte is next, which only a plain read steps over.
+        if not count:
             self._read(self._read_size)
             return
         self.peer._send_from_pipe(count)
@@ -369,7 +372,8 @@ class Side:
         # A failed write consumes the socket's error, so keep it for the reader. A failed shutdown does not.
         self._failure = self._failure or (BrokenPipeError if error.errno == errno.ENOTCONN else type(error))
         self.stop_writing()
-        self._shared.poller.defer(self, self._report_failed_write)  # The other side is in mid-read now.
+        # Report the failure later, because the other side is in the middle of a read now.
+        self._shared.poller.defer(self, self._report_failed_write)
 
     def _report_failed_write(self) -> None:
         if self.sock:

@@ -35,7 +35,8 @@ if TYPE_CHECKING:
 
 log = logs.Logger(__name__)
 
-# The platform allows 2 s after the deadline. These two fit in that, and the push runs beside the first.
+# The platform allows 2 s after the deadline, and these two timeouts fit in that. The report is pushed to the
+# Pushgateway while the Consul client closes.
 CONSUL_CLOSE_TIMEOUT = 1.0
 LOG_FLUSH_TIMEOUT = 0.25
 _ADMIN_BACKLOG = 1024
@@ -127,7 +128,7 @@ class Agent:
 
     async def _start_admin(self, sock: socket.socket, cleanup: contextlib.AsyncExitStack) -> None:
         """Load aiohttp, the slowest import, while traffic already flows. Probes wait in the backlog."""
-        # With Consul on, aiohttp is loaded already, and Consul's client must see the real authorities.
+        # With Consul on, aiohttp is loaded already, and Consul's client must still see the public CAs.
         if "aiohttp" not in sys.modules:
             with _without_public_authorities():
                 await asyncio.to_thread(importlib.import_module, "agent.admin.server")
@@ -211,7 +212,7 @@ class Agent:
         if (needed := self._capabilities) is None:
             return
         if self._supervisor.app:
-            needed |= Capability.KILL  # The app may change to another user.
+            needed |= Capability.KILL  # The agent must be able to signal an app that changes its user.
         if any(port.listen.port < 1024 for port in self._settings.all_ports):
             needed |= Capability.NET_BIND_SERVICE  # A listener is bound again after the app was down.
         capabilities.keep_only(needed)

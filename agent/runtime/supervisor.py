@@ -71,7 +71,8 @@ class Supervisor:
         if self.app and self.app.exit_status is not None:
             problem, gone = "it has exited", gone or self.app.group_is_gone
         if problem and self._lifecycle.app.up and self._lifecycle.hold.enabled:
-            self.health.check_soon()  # DRAIN_HOLD applies only if all of the app's ports are closed.
+            # Check the ports now, because DRAIN_HOLD applies only if all of the app's ports are closed.
+            self.health.check_soon()
         self._lifecycle.app_checked(problem, gone)
 
     def _on_app_exit(self) -> None:

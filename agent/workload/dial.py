@@ -62,7 +62,8 @@ async def _resolve(address: Address) -> list[tuple[int, str]]:
         try:
             found = await loop.getaddrinfo(address.host, address.port, type=socket.SOCK_STREAM)
         except socket.gaierror:
-            socket.socket().close()  # A resolver with no free descriptor reports an unknown name.
+            # A resolver with no free descriptor reports an unknown name. This line raises the real error.
+            socket.socket().close()
             raise
     return sorted((family, str(sockaddr[0])) for family, *_, sockaddr in found)
 

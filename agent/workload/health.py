@@ -89,7 +89,8 @@ class _Check(ABC):
 
 class _PortCheck(_Check):
     def __init__(self, port: Port, settings: Settings, traffic: Relay, report: Callable[[], None]) -> None:
-        # Only a closed port shows a crash, and a supervisor may have the next app listening very soon.
+        # Under DRAIN_HOLD the port is checked more often, because only a closed port shows a crash, and a
+        # supervisor may have the next app listening very soon.
         longest = SHORTEST_INTERVAL if settings.hold else LONGEST_PORT_INTERVAL
         super().__init__(settings, traffic, report, min(settings.app_check_interval, longest))
         self.name = port.name
@@ -160,7 +161,8 @@ class _HttpCheck(_Check):
                     f"DRAIN_APP_CHECK got no answer within {self._settings.app_check_timeout:g}s",
                     self._port_names,
                 )
-                # A closed connection keeps its place in the app's queue, so new ones would fill the queue.
+                # Keep waiting on a connection that is still in the app's queue. A closed one would keep its
+                # place there, so new ones would fill the queue.
                 if not (self._socket and backlog.is_queued(self._socket)):
                     return
                 self._report()

@@ -42,7 +42,7 @@ def port_failure(address: Address, error: OSError, transparent: bool) -> str:
 def is_bound(path: str) -> bool:
     """Return True if a process still has this Unix socket open. This does not enter its queue."""
     with dial.own_shortage_is_inconclusive(), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sock:
-        # The kernel objects to the wrong type of socket only if there is a socket to compare with.
+        # Connecting with the wrong socket type gives EPROTOTYPE only if a socket is still bound to the path.
         return sock.connect_ex(path) == errno.EPROTOTYPE
 
 

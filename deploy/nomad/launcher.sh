@@ -56,7 +56,7 @@ begin_stop() {
   trap '' $drain_triggers VTALRM
   drain_app=${drain_app:-$!}
   [ "$drain_app" != "$drain_listener" ] || exit 143 # the app has not been started
-  # `hold` keeps an agent that restarts from offering this app while it shuts down.
+  # The file `hold` keeps an agent that restarts from putting this app back in service as it shuts down.
   [ -f "$drain_dir/hold" ] && echo held >"$drain_dir/hold"
 }
 
@@ -82,7 +82,8 @@ take_handover() {
   drain_woken=1
 }
 
-# Nomad takes a task that exits before its signal for a crash. No signal comes if only the agent is restarted.
+# Nomad counts a task that exits before its stop signal as crashed, so after a hand-over this waits for that
+# signal. The wait is limited, because no signal comes if only the agent is restarted.
 wait_for_own_signal() {
   read_until_drained &
   trap 'kill -s KILL $! 2>/dev/null; wait $! 2>/dev/null; exit "$drain_status"' $drain_triggers

@@ -25,7 +25,9 @@ SIGNAL_FOLDER = "/run/drain-agent-hooks"
 _SHELLS = ("sh", "bash", "ash", "dash")
 _SLEEP = re.compile(r"\s*(?:exec +)?(?:(?:/usr)?/bin/)?sleep +([0-9]{1,6}(?:\.[0-9]+)?)([sm]?)[\s;]*")
 _SCRIPT_NAME = "after-the-drain"  # This is the shell's $0, by which uninject knows the script.
-_WAIT_FOR_A_DRAIN = 5  # A failed liveness probe runs the app's hook with no drain, so it gives up.
+# The app's hook waits only this many seconds for a drain to begin, because a failed liveness probe also runs
+# that hook, with no drain.
+_WAIT_FOR_A_DRAIN = 5
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,7 @@ _NAMESPACE_NAME = "kubernetes.io/metadata.name"
 class PortRule:
     source: str
     selector: Selector  # The pods whose ports the rule is about.
-    ports: Sequence[range | str]  # Text is a port's name, which follows the agent.
+    ports: Sequence[range | str]  # A string is a port's name, which the agent's port takes over.
     fix: str = "Add port {new} beside {old} in that rule."
     group: str = ""  # Rules of one group add up, so any of them may cover the agent's port.
 

@@ -84,7 +84,7 @@ def find_app(workload: Object, service_ports: list[ServicePort]) -> Fields:
     default = workload.pod_annotations.get("kubectl.kubernetes.io/default-container")
     labelled = [workload.pod_labels.get(key) for key in ("app.kubernetes.io/name", "app")]
     by_name = ([each for each in candidates if each.get("name") == name] for name in (default, *labelled))
-    # The name of a pod begins with that of its workload, so this holds in a webhook too.
+    # A pod's name begins with its workload's name, so this also works in a webhook, which sees only the pod.
     namesakes = [each for each in candidates if f"{workload.name}-".startswith(f"{each.get('name')}-")]
     for narrowed in (candidates, serving, *by_name, namesakes):
         if len(narrowed) == 1:

@@ -144,7 +144,8 @@ class _Builder:
             after_colon = colon.end() if colon else key.end
             if child.start == child.end:
                 child.start = child.end = after_colon  # the parser puts an empty value at the next token
-            name = str(key.value).removeprefix("\ufeff")  # files that were joined keep their marks
+            # Files that were joined may have a byte order mark in the middle, before a key.
+            name = str(key.value).removeprefix("\ufeff")
             node.entries.append(Entry(name, key, child, after_colon, self._text))
             if name != "<<":
                 node.value[name] = child.value

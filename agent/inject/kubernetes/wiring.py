@@ -219,7 +219,8 @@ def _app_ports(
             "and in transparent mode the agent can reach it only on loopback.",
             "Let it listen on 0.0.0.0.",
         )
-    # The pod's address is where Services reached the app. Only Consul's proxy goes to loopback instead.
+    # Services reached the app at the pod's address, so the agent connects there too if the app may listen
+    # only there. Consul's proxy is the exception: it connects to loopback.
     if not transparent and not meshes.has_consul and environment.may_bind_pod_address(app):
         return [AppPort(route.name, f"[$(POD_IP)]:{route.number}") for route in found]
     return [AppPort(route.name, route.number) for route in found]

@@ -42,7 +42,8 @@ def add_readiness(group: Group, route: Route, *, move: bool, transparent: bool) 
         checks = service.all("check")
         readiness: dict[str, Value] = dict(_READINESS)
         if is_on_the_allocations_address(service):
-            # A check uses the node's address whatever its service says, and such a network may map no ports.
+            # By default a check uses the node's address, whatever its service says. The allocation's network
+            # may map no ports to the node, so the check gets its service's address_mode.
             readiness["address_mode"] = service.attributes["address_mode"]
         if move and checks and group.is_in_consul(service):
             yield from (Set(checks[0], name, value) for name, value in readiness.items())

@@ -77,7 +77,7 @@ def read(injected: Stanza, original: Stanza) -> Earlier | None:
     listed = [flag.removeprefix("--set=") for flag in flags]
     if "DRAIN_STREAM_GRACE" in env and not flags:
         listed = _set_in_version_0_2(env, original)
-    # These went to the launcher, in the app's task.
+    # DRAIN_STOP_SIGNAL was set in the app's task, for the launcher, so it is read from there.
     env = _added_to_the_app(injected, original, listed) | env
     names = [*listed, *(name for name, text in env.items() if _is_edited(name, text))]
     return Earlier(
@@ -112,7 +112,7 @@ def _set_in_version_0_2(env: dict[str, str | None], original: Stanza) -> list[st
     def is_chosen(name: str, text: str | None) -> bool:
         if name == "DRAIN_TIMEOUT":
             return text in _timeouts_of_version_0_2(env, original)
-        if name.startswith("DRAIN_APP_CHECK"):  # It moved there from a check of the job's.
+        if name.startswith("DRAIN_APP_CHECK"):  # inject may have copied it from one of the job's checks.
             return env.get("DRAIN_HOLD", "off") != "off" and any(text in each for each in checks)
         if name.removeprefix("DRAIN_") in _OF_A_SINGLE_INSTANCE and text != "auto" and not is_single:
             return False

@@ -14,10 +14,12 @@ from agent.inject.nomad.image import ImageCommand
 from agent.inject.nomad.job import Change, Merge, Prepend, Set, Stanza, Value
 
 SCRIPT = "${NOMAD_ALLOC_DIR}/drain-launcher.sh"
-_CHOICE = "drain_launcher"  # a key of the task's meta block, which overrules the guess
+# This key in the task's meta block overrules inject's guess about whether the launcher can start the app.
+_CHOICE = "drain_launcher"
 _SHELL = "/bin/sh"
 _SHELLS = re.compile(r"(ba|da|a)?sh")
-# These are programs, never an argument to an image's entrypoint, and they come from no artifact.
+# The launcher can start a command with one of these names, because it is a program. It is never an argument
+# to an image's entrypoint, and never comes from an artifact.
 _RUNTIMES = re.compile(
     r"(ba|da|a)?sh|python[\d.]*|node|npm|yarn|deno|bun|java|ruby|bundle|php|dotnet|gunicorn|uvicorn"
 )

@@ -149,7 +149,8 @@ def _give_up_static(group: Group, route: Route, port: Stanza) -> Iterator[Change
     if port.text("to", "0") in ("0", "-1"):
         yield Set(port, "to", port.attributes["static"])
     for service in filter(_has_an_exposed_check, route.services):
-        # A server looks up where an exposed check leads, and cannot for a port that is dynamic.
+        # A Nomad server looks up the port that an exposed check leads to, and cannot do so for a dynamic
+        # port. This port has just become dynamic, so the service names it by number.
         if service.text("port") == route.name:
             yield Set(service, "port", group.inner_number(route.name) or group.known(port, "static"))
     group.note(

@@ -32,7 +32,8 @@ def agent(
         Stanza("lifecycle", "", {"hook": "prestart", "sidecar": True}),
         Stanza("restart", "", {"delay": "1s"}),
         Stanza("resources", "", {"memory": 128}),
-        # The block makes a Consul login a condition of starting, which fails in a namespace with no role.
+        # A `consul` block makes the task log in to Consul before it can start. That fails in a namespace with
+        # no role, so the block is added only with --consul-identity.
         *([Stanza("consul")] if options.consul_identity else []),
         *([Stanza("meta", "", meta)] if meta else []),
         Stanza("config", "", config),

@@ -8,7 +8,8 @@ from agent.inject.nomad.job import Change, Set, Stanza, Value
 from agent.inject.plan import Plan
 
 HOLD = 20  # This outlasts Nomad's default delay of 15 s, and its jitter, before it restarts a crashed task.
-CLIENT_LIMIT = 30  # A client silently cuts any kill_timeout to its max_kill_timeout, which has this default.
+# A Nomad client silently cuts any kill_timeout to its max_kill_timeout, which has this default.
+CLIENT_LIMIT = 30
 
 
 def stop_time(group: Group) -> float:
@@ -36,7 +37,8 @@ def is_single_instance(group: Group) -> bool:
 
 def of_the_agent(group: Group, plan: Plan, is_delay_given: bool) -> dict[str, Value]:
     timing: dict[str, Value] = {"kill_timeout": _kill_timeout(group, plan.kill_timeout)}
-    # The limit does not count a shutdown_delay, so that is where the part goes that did not fit in the drain.
+    # Nomad's max_kill_timeout does not count a shutdown_delay. So the part of the app's delay that did not
+    # fit in the drain becomes the agent's shutdown_delay.
     if (rest := stop_delay(group) - plan.settings.min_delay) > 0 and not is_delay_given:
         timing["shutdown_delay"] = f"{rest:g}s"
     return timing
@@ -50,7 +52,7 @@ def under_the_launcher(group: Group, plan: Plan) -> Iterator[Change]:
     if needed > stop_time(group):
         yield Set(group.app, "kill_timeout", _kill_timeout(group, needed))
     if stop_delay(group):
-        # The drain has taken this delay over. Here it would pass a second time, behind a closed port.
+        # The drain now includes this delay. Left on the app, it would run again after the port has closed.
         yield Set(group.app, "shutdown_delay", "0s")
 
 

@@ -47,7 +47,7 @@ class Http1Goodbye(Goodbye[Http1]):
         self._ending = StreamEnding(tracker, terms, out)
         self._told_at = math.inf
         self._idle_since: float | None = None
-        # This is None while a head passes whose start was forwarded before the goodbye began.
+        # This buffers a response head. It is None during a head that was partly forwarded before the goodbye.
         self._response_head = None if isinstance(tracker.response, PartialHead) else bytearray()
         self._upload_rejected = False  # The app answered with an error, so the rest of the body is useless.
         self._owes_503 = False  # The client asked for DRAIN_HEALTH_PATH, which the agent answers itself.
@@ -101,7 +101,8 @@ class Http1Goodbye(Goodbye[Http1]):
     def leave(self, now: float) -> None:
         self._told_at = min(self._told_at, now)
         if isinstance(self.tracker.stream, Subscription):
-            self.tracker.stream.note_age()  # A silent stream, too, can prove that its path is endless.
+            # The age of even a silent stream can show that the streams on its path never end.
+            self.tracker.stream.note_age()
 
     def end(self, now: float) -> None:
         self._ending.end(min(self._told_at, now))
@@ -142,7 +143,8 @@ class Http1Goodbye(Goodbye[Http1]):
             self._close_when_idle(now)
 
     def client_ended(self) -> None:
-        if self._ending.stage is _Ending.POLL_CLOSED:  # What the app sends once it sees the close is no news.
+        # The app will now see that the long poll is closed, so what it sends next is not a lost message.
+        if self._ending.stage is _Ending.POLL_CLOSED:
             self._ending.stage = _Ending.ENDED
 
     def app_ended(self, cuts: bool) -> None:

@@ -27,7 +27,7 @@ class Stage(Enum):
     RUNNING = auto()  # The app's bytes pass unchanged.
     LAST_PART = auto()  # The rest of the event or message in progress is being passed on.
     DROPPING = auto()  # The last event has been sent, and the connection is about to be dropped.
-    POLL_CLOSED = auto()  # The app has not noticed yet, so an answer from it would be a lost message.
+    POLL_CLOSED = auto()  # The app has not noticed the poll's close, so an answer from it would be lost.
     ENDED = auto()
 
 

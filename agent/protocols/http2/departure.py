@@ -143,7 +143,8 @@ class Departure:
 
     def _wait(self, now: float) -> None:
         reaction = self._tracker.peer.reaction
-        # An answer that has ended in this very turn still counts, as the GOAWAY would arrive along with it.
+        # A stream that has only just ended still counts as in use, because the client would get its answer
+        # and the GOAWAY together.
         now_open = len(self._tracker.streams)
         in_use, self._last_open = max(now_open, self._last_open), now_open
         self._most_open = max(self._most_open, now_open)
@@ -165,8 +166,8 @@ class Departure:
             if self._reached(self._acked_at + PAUSE, now):
                 self._warn(now)
         elif self._client_had(PROBE_PATIENCE, now):
-            # A client that does not read while idle would meet both GOAWAYs after sending its next request.
-            # It can repeat that request only if the first GOAWAY that it reads leaves it out.
+            # Skip the warning. A client that does not read while idle would find both GOAWAYs only after its
+            # next request, and can retry that request only if the first GOAWAY that it reads refuses it.
             self.close_now(now)
 
     def _refuse(self, now: float) -> None:
@@ -210,7 +211,7 @@ class Departure:
         return stream in tracker.streams or stream in tracker.answered_uploads
 
     def _warn(self, now: float) -> None:
-        # On a busy machine the client may drop its requests too late for the agent to see that.
+        # Count this as unsure: on a busy machine the client may drop its requests too late to be noticed.
         if self._tracker.peer.reaction is GoawayReaction.NEEDS_NO_STREAM and self._tracker.streams:
             self._out.doubt = _FAILS_ON_GOAWAY
         self._send_goaway(h2.MAX_STREAM_ID, now)

@@ -150,7 +150,8 @@ class Endings:
             frame = h2.frame(h2.DATA, 0, stream, content[:kept]) if kept else b""
         else:
             reply.feed(content, kept, len(content))
-        del tracker.replies[stream]  # It has been fed, so the tracker must not do that again.
+        # Hide `reply` from the tracker during the send, or the tracker would feed it this frame again.
+        del tracker.replies[stream]
         self._send(frame)
         tracker.replies[stream] = reply
         if ends_here:

@@ -32,7 +32,8 @@ class Http2Goodbye(Goodbye[Http2]):
         self._endings = Endings(tracker, terms, out, self._for_app, self._to_client)
         self._now = self._last_read_at = -math.inf
         self._told_at = math.inf
-        self._final_status_sent_for = math.inf  # the deadline for which that was last done
+        # This is the deadline for which the open gRPC calls were last given their final status.
+        self._final_status_sent_for = math.inf
         self._highest_refused = 0
         self._dropped_header_block = False
         # The app's frames wait here when the agent's own DATA has used up the client's window.
@@ -78,7 +79,8 @@ class Http2Goodbye(Goodbye[Http2]):
         self._endings.survey(now)
         for reply in self.tracker.replies.values():
             if isinstance(reply, Subscription):
-                reply.note_age()  # A silent stream, too, can prove that its path is endless.
+                # The age of even a silent stream can show that the streams on its path never end.
+                reply.note_age()
 
     def end(self, now: float) -> None:
         self._endings.end(now, min(self._told_at, now))
@@ -168,7 +170,8 @@ class Http2Goodbye(Goodbye[Http2]):
         if tracker.settings_seen and tracker.app.accepts_frame and not self.out.finished:
             self._take_steps_toward_client(now)
         if tracker.client.accepts_frame and not self._for_app.is_empty:
-            window = tracker.window  # The tracker would take the agent's WINDOW_UPDATE for the client's.
+            # Restore the window, because the tracker counts the agent's WINDOW_UPDATE as the client's.
+            window = tracker.window
             self._to_app(self._for_app.take())
             tracker.window = window
 

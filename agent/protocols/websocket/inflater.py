@@ -19,7 +19,7 @@ MAX_RATIO = 128  # So many bytes may be inflated for each byte that passes.
 MAX_BURST = 4 * 1024 * 1024  # A socket may run this far ahead of that ratio.
 
 _MESSAGE_END = b"\0\0\xff\xff"  # The sender leaves these bytes off every message.
-_MOST_PADDING = 16  # zlib holds on to whatever follows the end of its stream.
+_MOST_PADDING = 16  # zlib keeps all bytes that follow the end of its stream, so their number is limited.
 
 _keepers: WeakSet["Inflater"] = WeakSet()
 

@@ -32,7 +32,9 @@ ONE_WAY_PATIENCE = 10.0
 SHORTEST_PAUSE = 0.02  # A client that pauses for less than this between calls is calling back to back.
 NEXT_CALL_MARGIN = 0.25  # The next call may come this much earlier or later than expected.
 PROMPTLY = 0.1  # A Close that is due within this time of its order takes its turn, and any other puts it off.
-TURN_LASTS = 2.0  # A busy client's gaps are too short to fetch a turn in, so a turn lasts until the next gap.
+# A turn to close stays valid this long, so that it lasts until a busy client's next pause. Such a pause is
+# too short to ask for a new turn.
+TURN_LASTS = 2.0
 
 _HAND_OVER = "set DRAIN_WS_HANDOVER=true if the app closes its own WebSockets when it is told to stop"
 UNKNOWN_DIALECT = Doubt(

@@ -72,7 +72,8 @@ class WebSocket(Tracker):
         if client.messages != before or was_in_message or client.in_message:
             self.asked_at, self._app_messages_when_asked = self.moment.now, self.app.messages
         if reader := self._client_messages:
-            if not before:  # Most clients speak as soon as the handshake reaches them.
+            # Most clients send as soon as the handshake reaches them, so this measures the round trip.
+            if not before:
                 self.round_trip = min(self.moment.now - self.opened_at, LONGEST_ROUND_TRIP)
             try:
                 reader.feed(data, self.dialect.read if self.dialect else self._read_first_messages)

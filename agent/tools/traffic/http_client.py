@@ -45,7 +45,7 @@ class HttpClient(Client):
         if is_stream:
             await self._follow(response)
             if self.options.method == "GET":
-                # A FIN may follow the end of a stream, and a request must not cross it.
+                # Use a new connection: a FIN may follow the end of a stream, and a request must not cross it.
                 self.tally.now.moves += 1
                 return False
         elif not (200 <= response.status < 300 or response.status in self.options.expected):

@@ -107,7 +107,8 @@ class Instance:
 
     def _kill(self) -> None:
         self._process.kill()
-        # A wrapped app ends when its input is closed, and the output that it shares ends only after it.
+        # `communicate` closes the input, which ends an app that the agent wrapped. It also waits for that
+        # app, because the app shares the agent's output pipe and keeps it open until it exits.
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.communicate(timeout=EXIT_TIMEOUT)
 

@@ -43,7 +43,8 @@ def _writable(path: str) -> str:
             with open(path, "a"):
                 os.unlink(os.path.realpath(path))
         elif os.path.isfile(path) or os.path.isdir(path) or not os.access(path, os.W_OK):
-            open(path, "a").close()  # A pipe is not tried, as its reader would take this for the end.
+            # A writable pipe is not opened, as its reader would take the close for the end of the output.
+            open(path, "a").close()
     except OSError as error:
         raise argparse.ArgumentTypeError(f"cannot write {printable(path)}: {error.strerror}") from None
     return path

@@ -14,7 +14,7 @@ KINDS = {"http": "HTTP", "event-stream": "Event streams", "websocket": "WebSocke
 LANES = {"ok": "succeeded", "failed": "failed", "reconnects": "reconnects"}
 MOST_TICKS = 7
 TICK_STEPS = (0.1, 0.2, 0.5, 1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600)
-# A single failure must show beside a thousand.
+# A bar of failures or reconnects has at least this height, so that a single one shows beside a thousand.
 LOWEST_BAR = 0.2
 
 

@@ -27,7 +27,7 @@ def open_session(client: Client, on_connected: Callable[[], None]) -> aiohttp.Cl
     async def send_once(
         request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
-        # aiohttp sends an idempotent request again when it sees its own errors here. It does not know ours.
+        # aiohttp would retry an idempotent request after its own errors, so they are turned into a Failure.
         try:
             response = await send(request)
         except (aiohttp.ClientError, OSError) as error:

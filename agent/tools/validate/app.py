@@ -28,7 +28,7 @@ async def check_app(settings: Settings) -> list[Result]:
             fix += " Each DRAIN_PORTS__<NAME>__APP_ADDRESS must accept connections too."
         return [Result("FAIL", "App", problem, fix)]
     results = [Result("ok", "App", "accepts connections")]
-    # A port that is marked as raw TCP may be a database's, which would take a request for an attack.
+    # A raw TCP port gets no HTTP request, because a database there would take it for an attack.
     http_ports = [port for port in settings.all_ports if port.protocol == "auto"]
     for found in await asyncio.gather(*(send_request(port, settings) for port in http_ports)):
         results += found

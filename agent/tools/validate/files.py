@@ -34,7 +34,7 @@ def _dates(subject: str, path: str, is_authority: bool) -> Result:
     if now < start:
         detail = f"{path} is not valid before {start:%Y-%m-%d %H:%M} UTC"
         return Result("FAIL", subject, detail, "Check this machine's clock.")
-    # A certificate that is made to last only days is not overdue for all of its life.
+    # Warn only in the last third of a certificate's life, or one that lasts only days would always warn.
     if end - now < min(EXPIRY_NOTICE, (end - start) / 3):
         return Result("warn", subject, f"{what} expires soon, at {until}", renew)
     fits = "" if is_authority else "fits its key, and "

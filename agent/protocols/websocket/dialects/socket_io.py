@@ -11,7 +11,8 @@ from agent.protocols.tracker import LostTrack, Moment
 from agent.protocols.websocket.dialects.dialect import Dialect
 
 _DISCONNECT, _EVENT, _ACK, _BINARY_EVENT, _BINARY_ACK = b"12356"
-_ATTACHMENTS = b"attachments"  # They count as a call, so that no Close comes between a packet and them.
+# Awaited attachments count as an open call, so that no Close comes between a packet and its attachments.
+_ATTACHMENTS = b"attachments"
 _match_packet = re.compile(
     rb'4(?:[0-4]|[56](\d{1,6})-)(/[^,]{0,200}+(?:,|\Z)|)(\d{0,20}+)(?:[\[{"]|\Z)'
 ).match
