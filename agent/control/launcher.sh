@@ -114,7 +114,7 @@ fi
 tell_agent resume
 
 # `&` would give the app /dev/null as its input. It also ignores SIGINT and SIGQUIT in the app, which not
-# every shell lets `trap` undo: that is why a SIGINT is passed on as DRAIN_STOP_SIGNAL, not as itself.
+# every shell lets `trap` undo. So a SIGINT is passed on as DRAIN_STOP_SIGNAL, unless that is `auto`.
 { (trap - INT QUIT; exec "$@" <&9 9<&-) & } 9<&0
 drain_app=$!
 wait_for "$drain_app"

@@ -1,4 +1,5 @@
 # Scrapes the agents of services with `provider = "nomad"`. Merge it into your prometheus.yml.
+# It needs Prometheus 2.37 or newer.
 global:
   scrape_interval: 15s
   evaluation_interval: 15s

@@ -29,7 +29,7 @@ from agent.inject.refusal import RefusalError
 LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _GRACE = "terminationGracePeriodSeconds"
 _DEFAULT_GRACE = 30
-_HOLD = 10  # The kubelet restarts a container at once the first time, and after 10 s the second.
+_HOLD = 10  # This covers a first restart, which the kubelet makes at once. A second one comes after 10 s.
 
 
 @dataclass
