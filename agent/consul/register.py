@@ -20,7 +20,7 @@ class Registrar(Reconciler):
         super().__init__(options.endpoint)
         self._services = {service.id: service for service in options.services}
         self._may_be_passing: set[str] = set()
-        # An operator's maintenance goes when its service does, so it is kept here and put back.
+        # Consul forgets an operator's maintenance along with its service, so it is kept here and put back.
         self._maintenance: dict[str, str] = {}
         self._lost_maintenance: set[str] = set()
         self._registered_with: dict[str, int] = {}  # By service id, the token's serial number.

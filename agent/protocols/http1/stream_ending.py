@@ -37,7 +37,9 @@ class StreamEnding:
         self.stage = Stage.RUNNING
         self._chosen_began_at = -math.inf  # A response that began by this time is ended early.
         self._last_call_at = math.inf
-        self._since: float | None = None  # when an RPC was first seen to have a reply, or DROPPING began
+        # While RUNNING, this is when the stream could first be ended, which for an RPC is after its first
+        # reply. While DROPPING, it is when that stage began.
+        self._since: float | None = None
         self._last_part: _LastPart | None = None
 
     @property

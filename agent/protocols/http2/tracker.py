@@ -274,7 +274,9 @@ class Http2(Tracker):
             self.app.collect(self._on_goaway, data, start, start + 4)
         elif kind == CONTINUATION:
             self._read_head(kind, flags, stream, data, start, end)
-        elif kind == PUSH_PROMISE:  # Its block changes the HPACK table unread, so the reader must start anew.
+        elif kind == PUSH_PROMISE:
+            # The agent does not decode this header block, so its copy of the HPACK table is now wrong. A new
+            # reader knows only later entries. Like any block, this one also confirms a new table size.
             self.app.in_header_block = not flags & END_HEADERS
             self._reader = self._block = None
             self.peer.owed_table_sizes = ()
