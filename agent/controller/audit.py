@@ -131,7 +131,8 @@ class Audit:
             )
         return (
             "Some pods have no agent. They were created while the controller could not be reached, or before "
-            "an earlier problem was fixed. Restart them to add it, for example with kubectl rollout restart."
+            "an earlier problem was fixed. Unless a rollout is replacing them already, "
+            "run kubectl rollout restart."
         )
 
 

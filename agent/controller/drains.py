@@ -119,7 +119,8 @@ class Drains:
         is_warning = report is None or outcome != "clean" or report.was_bypassed
         if await self._writer.write(Event(debt.event_name, debt.workload, reason, message, is_warning)):
             self._metrics.count_drain(debt.workload, report)
-            log.info(reason, namespace=debt.workload.namespace, workload=debt.workload.name, event=message)
+            say = log.warning if is_warning else log.info
+            say(reason, namespace=debt.workload.namespace, workload=debt.workload.name, event=message)
 
     def _written(self, task: asyncio.Task[None]) -> None:
         del self._unwritten[task]

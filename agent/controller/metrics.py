@@ -31,6 +31,7 @@ class Metrics:
         self._without_agent: set[tuple[str, str]] = set()
         self._drains = self._counter("drains", "Drains, by outcome.", *_BY_WORKLOAD, "outcome")
         self._unsure = self._counter("unsure_connections", "Connections ended on a guess.", *_BY_WORKLOAD)
+        self._bypassed = self._counter("bypassed_drains", "Drains that every client bypassed.", *_BY_WORKLOAD)
         self._duration = self._histogram(
             "drain_duration_seconds", "How long drains took.", (5, 10, 20, 30, 60, 120, 300), *_BY_WORKLOAD
         )
@@ -50,6 +51,7 @@ class Metrics:
         key = (workload.namespace, workload.name)
         if key not in self._last_seen:
             self._unsure.labels(*key)
+            self._bypassed.labels(*key)
             for outcome in OUTCOMES:
                 self._drains.labels(*key, outcome)
         self._last_seen[key] = time.monotonic()
@@ -60,6 +62,7 @@ class Metrics:
         self._drains.labels(*key, report.outcome if report else "missed").inc()
         if report:
             self._unsure.labels(*key).inc(report.unsure)
+            self._bypassed.labels(*key).inc(report.was_bypassed)
             self._duration.labels(*key).observe(report.duration_seconds)
 
     def forget_all_but(self, living: Iterable[Workload], now: float) -> None:
@@ -68,6 +71,7 @@ class Metrics:
         for key in [key for key, seen in self._last_seen.items() if now - seen > _KEEP_SECONDS]:
             del self._last_seen[key]
             self._unsure.remove(*key)
+            self._bypassed.remove(*key)
             self._duration.remove(*key)
             for outcome in OUTCOMES:
                 self._drains.remove(*key, outcome)

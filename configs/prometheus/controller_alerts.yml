@@ -27,6 +27,18 @@ groups:
           summary: A pod of {{ $labels.namespace }}/{{ $labels.workload }} stopped without a drain report.
           description: The ReportMissed Event on the workload names the pod. Look for a forced deletion, a lost node or an agent that ran out of memory.
 
+      - alert: DrainControllerBypassed
+        expr: |
+          count by (namespace, workload) (
+              increase(drain_agent_controller_bypassed_drains_total[15m]) > 0
+            or (drain_agent_controller_bypassed_drains_total > 0 unless drain_agent_controller_bypassed_drains_total offset 15m)
+          )
+        labels:
+          severity: warning
+        annotations:
+          summary: Every client of a stopping pod of {{ $labels.namespace }}/{{ $labels.workload }} bypassed the agent.
+          description: Those clients were not drained. Let each Service target the port's name, not its number.
+
       - alert: DrainControllerUnsureConnections
         expr: |
           count by (namespace, workload) (

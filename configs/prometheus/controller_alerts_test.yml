@@ -50,6 +50,23 @@ tests:
         alertname: DrainControllerReportMissed
         exp_alerts: []
 
+  - name: A drain that every client bypassed
+    interval: 1m
+    input_series:
+      - series: 'drain_agent_controller_bypassed_drains_total{instance="a", namespace="shop", workload="web"}'
+        values: 0x20 2x30
+    alert_rule_test:
+      - eval_time: 19m
+        alertname: DrainControllerBypassed
+        exp_alerts: []
+      - eval_time: 23m
+        alertname: DrainControllerBypassed
+        exp_alerts:
+          - exp_labels: {severity: warning, namespace: shop, workload: web}
+            exp_annotations:
+              summary: Every client of a stopping pod of shop/web bypassed the agent.
+              description: Those clients were not drained. Let each Service target the port's name, not its number.
+
   - name: Connections ended on a guess
     interval: 1m
     input_series:

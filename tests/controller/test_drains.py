@@ -88,6 +88,7 @@ async def test_a_drain_that_all_clients_bypassed_is_a_warning(
     [event] = stand_in.objects["events"].values()
     assert (event["reason"], event["type"]) == ("Drained", event_type)
     assert ("targetPort" in event["message"]) == (event_type == "Warning")
+    assert total(replicas[0].exposition, "bypassed_drains_total") == (event_type == "Warning")
 
 
 async def test_a_report_that_only_the_deletion_carries_is_read(stand_in, replicas):
