@@ -1,6 +1,5 @@
 """Counts what happens in one drain, for its report and for the metrics, and explains each loss in the log."""
 
-import heapq
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict
@@ -8,7 +7,7 @@ from typing import Any
 
 from agent.base.doubt import Doubt
 from agent.base.logs import Logger
-from agent.lifecycle.interfaces import Closing, Limit, Losses, OpenConnection
+from agent.lifecycle.interfaces import Closing, Description, Limit, Losses, OpenConnection
 from agent.lifecycle.report import Problem, Report, Totals
 
 log = Logger(__name__)
@@ -41,10 +40,14 @@ LIMIT_PROBLEMS = {
 
 
 def describe_oldest(connections: Iterable[OpenConnection]) -> list[dict[str, Any]]:
-    oldest = heapq.nlargest(
-        NAMED_CONNECTIONS, (each.describe() for each in connections), key=lambda each: each.age
-    )
-    return [asdict(each) | {"age": round(each.age, 1)} for each in oldest]
+    """The oldest of each kind of request comes first, so that many long polls do not hide one slow call."""
+    firsts: dict[tuple[str | None, ...], Description] = {}
+    others = []
+    for each in sorted((each.describe() for each in connections), key=lambda each: -each.age):
+        if firsts.setdefault((each.protocol, each.method, each.path), each) is not each:
+            others.append(each)
+    named = [*firsts.values(), *others][:NAMED_CONNECTIONS]
+    return [asdict(each) | {"age": round(each.age, 1)} for each in named]
 
 
 class Tally:

@@ -7,7 +7,7 @@ from agent.relay.closing import FINISHED, Link, Outcome, State
 
 _BY_PACE = {
     Pace.SOCKET: "it has not had its turn to be closed, or has not answered the goodbye",
-    Pace.STREAM: "it is a stream or a long poll, which DRAIN_STREAM_GRACE can end sooner",
+    Pace.STREAM: "it is a stream or a long poll, and DRAIN_STREAM_GRACE sets when those begin to end",
     Pace.OPAQUE: "the agent cannot see where its messages end",
 }
 

@@ -73,6 +73,18 @@ def test_the_log_names_the_oldest_few_that_are_waited_for_and_cut(caplog):
     assert (cut["oldest"][0]["path"], cut["oldest"][0]["age"]) == ("/slow", 27)
 
 
+def test_many_older_requests_for_one_path_do_not_hide_another(caplog):
+    world = World.serving()
+    for second in range(8):
+        world.clock.move_to(second)
+        newest = world.connect(obeys=False)
+    newest.path = "/export"
+    world.lifecycle.stop("SIGTERM")
+    world.clock.move_to(30)
+    (cut,) = logged(caplog, "the deadline cuts what is left")
+    assert [each["path"] for each in cut["oldest"]] == ["/slow", "/export", "/slow", "/slow", "/slow"]
+
+
 def test_each_reason_for_not_becoming_ready_is_logged_once(caplog):
     caplog.set_level(logging.INFO)
     world = World()

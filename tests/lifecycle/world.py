@@ -39,6 +39,7 @@ class FakeClock:
 
 class FakeConnection:
     port = "main"
+    path = "/slow"
 
     def __init__(self, world, protocol, obeys):
         self.protocol, self.pace = protocol, PACES[protocol]
@@ -52,7 +53,7 @@ class FakeConnection:
 
     def describe(self):
         age = self._world.clock.now - self.opened_at
-        return Description("10.0.0.1:5", self.protocol, "GET", "/slow", age, "it is unanswered")
+        return Description("10.0.0.1:5", self.protocol, "GET", self.path, age, "it is unanswered")
 
     def leave(self):
         self.told_at = self._world.clock.now
