@@ -124,7 +124,8 @@ def _choose_hold(
         if is_asked_for:
             group.note(
                 "the agent cannot make the job's checks, so Consul withdraws a restarting app in spite of "
-                "DRAIN_HOLD. Keep each service in the group, with at most one TCP check or plain GET."
+                "DRAIN_HOLD. Keep each service in the group, with at most one TCP check or plain GET, "
+                "on the service's own port."
             )
         return False, None
     if checked:
