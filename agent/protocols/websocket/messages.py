@@ -55,12 +55,17 @@ class MessageReader:
         self._held: bytearray | None = None
         self._is_cut = False
 
-    def feed(self, data: bytes, read: Read) -> None:
-        """Call `read` for each message that `data` completes."""
-        if self._rest:
+    def feed(self, data: bytes, read: Read) -> int:
+        """Call `read` for each message that `data` completes.
+
+        If `data` holds nothing but whole text messages of one frame each, return how many, and else 0.
+        """
+        pos = count = 0
+        only_whole = not (self._rest or self._left)
+        if not only_whole:
             data, self._rest = self._rest + data, b""
+            pos = self._take_payload(data, 0, read) if self._left else 0
         size = len(data)
-        pos = self._take_payload(data, 0, read) if self._left else 0
         while pos < size:
             start = pos + 2
             second = data[pos + 1] if start <= size else 0
@@ -73,7 +78,7 @@ class MessageReader:
                 start += 4
             if start > size:
                 self._rest = data[pos:]
-                return
+                return 0
             first, pos = data[pos], start + length
             if first in self._whole_text_frames and pos <= size and not self._first:
                 # Nearly every message is one text frame that came in one piece.
@@ -83,9 +88,11 @@ class MessageReader:
                 if len(text) > MAX_WHOLE_BYTES:
                     text = Excerpt(text[:END_BYTES] + text[-END_BYTES:])
                 read(text, self._from_client, False)
+                count += 1
             else:
                 self._begin_frame(first, length, key)
-                pos = self._take_payload(data, start, read)
+                pos, only_whole = self._take_payload(data, start, read), False
+        return count if only_whole else 0
 
     @property
     def skippable(self) -> int:

@@ -67,31 +67,38 @@ class WebSocket(Tracker):
 
     def from_client(self, data: bytes) -> None:
         client = self.client
-        before, was_in_message = client.messages, client.in_message
-        client.feed(data)
-        if client.messages != before or was_in_message or client.in_message:
-            self.asked_at, self._app_messages_when_asked = self.moment.now, self.app.messages
+        before, was_in_message, whole = client.messages, client.in_message, 0
         if reader := self._client_messages:
             # Most clients send as soon as the handshake reaches them, so this measures the round trip.
             if not before:
                 self.round_trip = min(self.moment.now - self.opened_at, LONGEST_ROUND_TRIP)
             try:
-                reader.feed(data, self.dialect.read if self.dialect else self._read_first_messages)
+                whole = reader.feed(data, self.dialect.read if self.dialect else self._read_first_messages)
             except LostTrack as lost:
                 self._stop_reading(lost, from_client=True)
+        if whole:  # The reader has found where these messages end, so their frames need no second pass.
+            client.messages += whole
+        else:
+            client.feed(data)
+        if client.messages != before or was_in_message or client.in_message:
+            self.asked_at, self._app_messages_when_asked = self.moment.now, self.app.messages
         if not self.dialect and client.messages != before:
             self.turns.client_sent(client.messages - before, self.moment.now)
 
     def from_app(self, data: bytes) -> None:
         app = self.app
-        before = app.messages
-        app.feed(data)
         if (dialect := self.dialect) and (reader := self._app_messages):
             try:
-                reader.feed(data, dialect.read)
+                if whole := reader.feed(data, dialect.read):
+                    app.messages += whole
+                    return
             except LostTrack as lost:
                 self._stop_reading(lost, from_client=False)
-        elif app.messages != before:
+            app.feed(data)
+            return
+        before = app.messages
+        app.feed(data)
+        if app.messages != before:
             self.turns.app_sent(app.messages - before, self.moment.now)
 
     def from_app_until(self, data: bytes, stop_after: int) -> int:
